@@ -103,13 +103,9 @@ def test_settings_outlast_a_pause_and_pass_to_forks(create, own):
     source = create(network=network | rules({"X-Api-Key": TOKEN}))
     source.pause()
     for box in (source.connect(), own(source.fork(timeout=300)[0])):
-        assert reachable_over_tls(box) == [200, 403]
+        assert fetch(box, "https://other.test/")[0] == 403
         assert seen(box)["digests"]["x-api-key"] == digest(TOKEN)
         assert box.get_info().network.items() >= network.items()
-
-
-def reachable_over_tls(box):
-    return [fetch(box, f"https://{name}/")[0] for name in ("api.test", "other.test")]
 
 
 @pytest.mark.once

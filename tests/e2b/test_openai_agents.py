@@ -34,9 +34,9 @@ def saved(client, session):
     return client.deserialize_session_state(json.loads(json.dumps(client.serialize_session_state(session.state))))
 
 
-def test_an_agent_runs_a_command(client, options):
+def test_an_agent_runs_a_command(client, options, tmp_path):
     from agents import RunConfig, Runner
-    from agents.sandbox import Manifest, NoopSnapshotSpec, SandboxAgent, SandboxRunConfig
+    from agents.sandbox import LocalSnapshotSpec, Manifest, SandboxAgent, SandboxRunConfig
     from agents.sandbox.capabilities import Shell
     from agents.sandbox.entries import File
     from agents.testing import ScriptedModel, assistant_message, function_call
@@ -48,7 +48,7 @@ def test_an_agent_runs_a_command(client, options):
         default_manifest=Manifest(entries={"given": File(content=b"found in ")}),
         capabilities=[Shell()],
     )
-    sandbox = SandboxRunConfig(client=client, options=options(), snapshot=NoopSnapshotSpec())
+    sandbox = SandboxRunConfig(client=client, options=options(), snapshot=LocalSnapshotSpec(base_path=tmp_path))
     result = on_loop(Runner.run, agent, "work", run_config=RunConfig(sandbox=sandbox, tracing_disabled=True))
     [output] = [item.output for item in result.new_items if item.type == "tool_call_output_item"]
     assert "found in /workspace" in output and result.final_output == "done"
