@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -91,14 +92,18 @@ class Chromium:
 
     def _read_log(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stderr
+        complaints: deque[bytes] = deque(maxlen=20)
         with process.stderr as log:
             for line in log:
-                os.write(sys.stderr.fileno(), line)
+                # It complains of what no sandbox has, such as D-Bus, so that is shown only on failure.
+                complaints.append(line)
                 if found := LISTENING.match(line):
                     with self._changed:
                         self._endpoint = Endpoint(int(found[1]), found[2].decode())
                         self._changed.notify_all()
                     break
+            else:
+                os.write(sys.stderr.fileno(), b"".join(complaints))
             # The rest includes what pages write to their consoles, which nobody would read.
             while os.read(log.fileno(), CHUNK_BYTES):
                 pass

@@ -1,9 +1,7 @@
 """One kernel's process, and Jupyter's protocol to it. Nothing here runs while the kernel is idle."""
 
 import asyncio
-import codecs
 import contextlib
-import fcntl
 import os
 import signal
 import sys
@@ -16,9 +14,13 @@ import zmq
 from jupyter_client.connect import write_connection_file
 from jupyter_client.session import Session
 from outputs import Collector, Output
+from streams import Pipe, readable
 
 PROGRAM = Path(__file__).resolve().with_name("pinfold_kernel.py")
 START_SECONDS = 120
+# After a short read, output gathers for a moment, so that a loop of prints does not wake the server for each line.
+GATHER_LENGTH = 16 << 10
+GATHER_SECONDS = 0.01
 
 
 class StartError(Exception):
@@ -35,26 +37,6 @@ class Cell:
     begun: bool = False
     interrupted: bool = False
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-
-
-class Pipe:
-    """A kernel's stdout or stderr. Python and its children share it, so their text keeps its order."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.fd, self.kernel_fd = os.pipe()
-        os.set_blocking(self.fd, False)
-        self.is_open = True
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-
-    def read(self) -> str:
-        """All that it holds now."""
-        try:
-            data = os.read(self.fd, fcntl.fcntl(self.fd, fcntl.F_GETPIPE_SZ))
-        except BlockingIOError:
-            return ""
-        self.is_open = bool(data)
-        return self._decoder.decode(data, final=not data)
 
 
 class Kernel:
@@ -153,31 +135,26 @@ class Kernel:
             os.killpg(self._process.pid, number)
 
     async def _pump(self) -> None:
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
         while True:
-            self._read_pipes()
-            is_drained = not self._read_message()
+            length = self._read_pipes()
+            had_message = self._read_message()
             if self._cell:
                 # A caller that reads slowly fills the pipes, and so slows the cell.
                 await self._cell.output.flush()
-            if not is_drained:
-                await asyncio.sleep(0)
-                continue
             # ZeroMQ's descriptor fires for what arrives after a read that found nothing.
-            fds = [self._iopub.fileno(), *(pipe.fd for pipe in self._pipes if pipe.is_open)]
-            readable.clear()
-            for fd in fds:
-                loop.add_reader(fd, readable.set)
-            try:
-                await readable.wait()
-            finally:
-                for fd in fds:
-                    loop.remove_reader(fd)
+            if had_message:
+                await asyncio.sleep(0)
+            elif 0 < length < GATHER_LENGTH:
+                await readable([self._iopub.fileno()], GATHER_SECONDS)
+            else:
+                await readable([self._iopub.fileno(), *(pipe.fd for pipe in self._pipes if pipe.is_open)], None)
 
-    def _read_pipes(self) -> None:
-        for pipe in self._pipes:
-            if (text := pipe.read()) and self._cell:
-                self._cell.output.stream(pipe.name, text)
+    def _read_pipes(self) -> int:
+        texts = {pipe.name: text for pipe in self._pipes if (text := pipe.read())}
+        if self._cell:
+            for name, text in texts.items():
+                self._cell.output.stream(name, text)
+        return sum(map(len, texts.values()))
 
     def _read_message(self) -> bool:
         try:

@@ -4,10 +4,11 @@ The `pinfold_` modules share a process with the user's, and have that prefix so 
 """
 
 import asyncio
-import io
+import contextlib
 import json
 import os
 import selectors
+import signal
 import sys
 import warnings
 from typing import Any
@@ -19,8 +20,11 @@ from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQInteractiveShell
 from jupyter_client.jsonutil import json_default
 from pinfold_sandbox import Surroundings
+from pinfold_stream import Stream
 from traitlets import Type
 from traitlets.config import Config
+
+STREAMS = Stream(1), Stream(2)
 
 
 class Shell(ZMQInteractiveShell):
@@ -39,6 +43,10 @@ class Shell(ZMQInteractiveShell):
     def show_usage_error(self, exc: Exception) -> None:
         self._showtraceback(type(exc), exc, [])
 
+    def _tee(self, channel: str) -> Any:
+        """IPython would keep a copy of all that is printed."""
+        return contextlib.nullcontext()
+
     def _showtraceback(self, etype: type[BaseException], evalue: BaseException, stb: list[str]) -> None:
         super()._showtraceback(etype, evalue, [self.InteractiveTB.stb2text(stb)])  # type: ignore[no-untyped-call]
 
@@ -51,6 +59,8 @@ class Kernel(IPythonKernel):
         # Before the server hears that the cell has begun, so that no interrupt can land in here.
         self.surroundings.enter(parent["metadata"].get("env", {}))
         pinfold_display.Formatter.for_e2b = parent["metadata"].get("e2b", False)
+        for output in STREAMS:
+            output.begin_cell()
         try:
             await super().execute_request(stream, ident, parent)  # type: ignore[no-untyped-call]
         finally:
@@ -72,10 +82,8 @@ def pack(message: object) -> bytes:
 def main(language: str, connection_file: str) -> None:
     del sys.path[0], sys.argv[1:]
     asyncio.set_event_loop_policy(PollPolicy())
-    for stream in (sys.stdout, sys.stderr):
-        assert isinstance(stream, io.TextIOWrapper)
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    warnings.filterwarnings("ignore", "To exit: use")
+    sys.stdout, sys.stderr = STREAMS
+    warnings.filterwarnings("ignore", "To exit: use|You executed the system command")
 
     config = Config()
     config.IPKernelApp.connection_file = connection_file
@@ -93,6 +101,8 @@ def main(language: str, connection_file: str) -> None:
     app.session.pack = pack
     # Its only timer, which would otherwise wake it every ten seconds.
     app.iopub_thread._event_pipe_gc_seconds = 3600
+    # With any handler, every signal wakes the loop. Without one, a cell that awaits would miss its interrupt.
+    asyncio.get_event_loop().add_signal_handler(signal.SIGURG, lambda: None)
     pinfold_display.install(app.shell)
     if language == "bash":
         pinfold_bash.install(app.shell)
