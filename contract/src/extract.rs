@@ -52,7 +52,7 @@ impl<T: Serialize> IntoResponse for Json<T> {
     }
 }
 
-fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     let malformed = |why: &dyn std::fmt::Display| {
         Problem::new(Code::MalformedRequest, format!("the body is not a valid UTF-8 JSON object: {why}"))
     };

@@ -86,6 +86,8 @@ pub struct Capabilities {
     pub runtimes: Vec<RuntimeCapabilities>,
     /// Likewise.
     pub gpu_types: Vec<String>,
+    /// The domain beneath which `PORT-ID` names a port of a sandbox. Without previews, it resolves nowhere.
+    pub sandbox_domain: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -64,6 +64,7 @@ codes! {
     SandboxMoved = "sandbox_moved" 409,
     SandboxSealed = "sandbox_sealed" 409,
     SandboxNotSealed = "sandbox_not_sealed" 409,
+    NoInterpreter = "no_interpreter" 409,
     StdinClosed = "stdin_closed" 409,
     NotATerminal = "not_a_terminal" 409,
     FileExists = "file_exists" 409,

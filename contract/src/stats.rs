@@ -45,6 +45,9 @@ pub struct MetricSample {
     /// The cores in use, on average since the sample before.
     pub cpu: f64,
     pub memory_bytes: u64,
+    /// What it has written to its own disk.
+    #[serde(default)]
+    pub disk_bytes: u64,
 }
 
 pub const METRICS_PATH: &str = "/v1/sandboxes/{id}/metrics";

@@ -33,6 +33,8 @@ pub struct CreateTemplate {
     pub resources: Option<ResourceRequest>,
     /// Makes a new version and runs every step again.
     pub no_cache: Option<bool>,
+    /// Builds the built-in template of this name, `code-interpreter` or `browser`, ahead of its first use.
+    pub built_in: Option<bool>,
 }
 
 /// One version of a template.

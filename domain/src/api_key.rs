@@ -5,6 +5,8 @@ use std::fmt;
 use crate::text_enum;
 
 const PREFIX: &str = "pf_";
+/// Some of E2B's SDKs refuse a key with any other prefix.
+const E2B_PREFIX: &str = "e2b_";
 const SECRET_BYTES: usize = 20;
 
 text_enum! {
@@ -35,9 +37,14 @@ impl ApiKey {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let digits = text.strip_prefix(PREFIX)?;
+        let digits = text.strip_prefix(PREFIX).or(text.strip_prefix(E2B_PREFIX))?;
         let well_formed = digits.len() == 2 * SECRET_BYTES && digits.bytes().all(|b| b.is_ascii_hexdigit());
-        well_formed.then(|| Self(text.to_owned()))
+        well_formed.then(|| Self(format!("{PREFIX}{digits}")))
+    }
+
+    /// The same key, as E2B's SDKs want it spelled.
+    pub fn expose_for_e2b(&self) -> String {
+        self.0.replacen(PREFIX, E2B_PREFIX, 1)
     }
 
     pub fn expose(&self) -> &str {

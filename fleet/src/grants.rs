@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use moka::sync::Cache;
-use pinfold_domain::{SandboxId, TeamId, TextMap, WorkerId, policy::Policy};
+use pinfold_domain::{SandboxId, TeamId, TextMap, WorkerId, policy::Policy, secret::Scheme};
 use pinfold_protocol::egress::{Grants, RefreshRequest, SandboxGrant, TeamGrant};
 use pinfold_store::{ClaimedSandbox, Revisions, SandboxGrantRow};
 use prost::Message;
@@ -62,7 +62,7 @@ impl Fleet {
     /// The grants as of the claim. They cost no query while the team's has not changed.
     pub(crate) async fn grants_as_claimed(&self, sandbox: &ClaimedSandbox) -> Result<Grants, FleetError> {
         let ClaimedSandbox { row, team_id, policy, labels, .. } = sandbox;
-        if sandbox.spending.parent.is_some() {
+        if sandbox.spending.parent.is_some() || sandbox.adds_headers {
             return Ok(self.present_grants(&row.id).await?.map(|(_, grants)| grants).unwrap_or_default());
         }
         let revisions = claimed_revisions(sandbox);
@@ -119,8 +119,9 @@ impl Fleet {
         // The revision is read first, so the secrets are never older than it says.
         let (policy, revision) = self.store.team_grant(team).await?;
         let named = named_secrets(&policy);
-        let mut secrets = if named.is_empty() { Vec::new() } else { self.store.team_secrets(team).await? };
-        secrets.retain(|secret| named.contains(secret.name.as_str()));
+        let mut secrets = self.store.team_secrets(team).await?;
+        // Any sandbox may name one of the kind `text`.
+        secrets.retain(|secret| named.contains(secret.name.as_str()) || matches!(secret.scheme, Scheme::Text));
         let grant = TeamGrant {
             team_id: team.to_string(),
             revision,
@@ -156,7 +157,13 @@ fn from_row(row: &SandboxGrantRow) -> serde_json::Result<SandboxGrant> {
     let SandboxGrantRow { grantee, policy, labels, parents, .. } = row;
     let parents = parents.iter().map(|up| sandbox_grant(&up.id, &grantee.team_id, 0, up.policy.as_ref(), &up.labels));
     let own = sandbox_grant(&grantee.id, &grantee.team_id, grantee.revisions.sandbox, policy.as_ref(), labels)?;
-    Ok(SandboxGrant { parents: parents.collect::<Result<_, _>>()?, traceparent: row.traceparent.clone(), ..own })
+    let headers_json = row.headers_json.as_ref().map(|json| json.expose().to_owned());
+    Ok(SandboxGrant {
+        headers_json,
+        parents: parents.collect::<Result<_, _>>()?,
+        traceparent: row.traceparent.clone(),
+        ..own
+    })
 }
 
 fn sandbox_grant(

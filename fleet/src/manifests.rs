@@ -3,7 +3,8 @@
 use pinfold_domain::SandboxState;
 use pinfold_objects::{Access, Key, team_folder};
 use pinfold_protocol::worker::{
-    Attachments, InputFile, InputMount, Programs, RemoveRequest, Volume, VolumeMount, volumes_client::VolumesClient,
+    Attachments, InputFile, InputMount, Programs, RemoveRequest, Volume, VolumeListRequest, VolumeMount, VolumePath,
+    volume_files_client::VolumeFilesClient, volumes_client::VolumesClient,
 };
 use pinfold_store::{
     ClaimedSandbox, StoreError,
@@ -74,8 +75,9 @@ impl Fleet {
     /// Records the volume's usage, and brings its quota to the workers. `volume` must have just been read.
     pub async fn measure_volume(&self, volume: &VolumeRow) -> Result<(), VolumeError> {
         if volume.attached {
-            let usage =
-                self.ask_about(volume, |mut calls| async move { calls.measure(describe(volume)).await }).await?;
+            let usage = self
+                .ask_about(volume, |channel| async move { VolumesClient::new(channel).measure(describe(volume)).await })
+                .await?;
             self.store.record_volume_usage(volume, usage.bytes, usage.files).await?;
         }
         Ok(())
@@ -85,20 +87,37 @@ impl Fleet {
     pub async fn remove_from_volume(&self, volume: &VolumeRow, path: Option<&str>) -> Result<(), VolumeError> {
         if volume.attached {
             let request = || RemoveRequest { volume: Some(describe(volume)), path: path.map(str::to_owned) };
-            self.ask_about(volume, |mut calls| async move { calls.remove(request()).await }).await?;
+            self.ask_about(volume, |channel| async move { VolumesClient::new(channel).remove(request()).await })
+                .await?;
         }
         Ok(())
+    }
+
+    /// A worker's service for the volume's files, and how its calls name `path`.
+    pub async fn volume_files(
+        &self,
+        volume: &VolumeRow,
+        path: &str,
+    ) -> Result<(VolumeFilesClient<Channel>, VolumePath), VolumeError> {
+        // The call below makes its folder, which must then go with it.
+        self.store.attach_volumes(&volume.team_id, &[volume.id.as_str()]).await?;
+        let at = |path: &str| VolumePath { volume: Some(describe(volume)), path: path.to_owned() };
+        let probe = |channel| async move {
+            let mut files = VolumeFilesClient::new(channel);
+            files.list(VolumeListRequest { at: Some(at("")), depth: 0 }).await.map(|_| Response::new(files))
+        };
+        Ok((self.ask_about(volume, probe).await?, at(path)))
     }
 
     /// Any worker of the namespace that has the filesystem will do.
     async fn ask_about<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         volume: &VolumeRow,
-        call: impl Fn(VolumesClient<Channel>) -> F,
+        call: impl Fn(Channel) -> F,
     ) -> Result<T, VolumeError> {
         for worker in self.store.workers_near(volume).await? {
             let Ok(connection) = self.connection(&worker).await else { continue };
-            match call(VolumesClient::new(connection.channel)).await {
+            match call(connection.channel).await {
                 Ok(reply) => return Ok(reply.into_inner()),
                 Err(status) if status.code() == Code::FailedPrecondition => {}
                 Err(status) if status.code() == Code::InvalidArgument => {

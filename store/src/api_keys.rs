@@ -195,6 +195,12 @@ impl Store {
         Ok(query.try_map(scope).fetch_optional(&self.owner).await?)
     }
 
+    /// The scope of a key that has not been revoked, for a caller that holds a proof made for it.
+    pub async fn scope_of_key(&self, id: &ApiKeyId) -> Result<Option<Scope>> {
+        let query = sqlx::query(concat!(select_scope!(), " AND k.id = $1")).bind(id.as_str());
+        Ok(query.try_map(scope).fetch_optional(&self.owner).await?)
+    }
+
     /// The scope of a person whom the identity provider vouches for. They get a key's row without a secret, so that
     /// the audit log names them and an admin can shut them out. `None` if that has been done, or there is no such team.
     pub async fn admit_person(&self, subject: &str, name: &str, team: &TeamId, role: Role) -> Result<Option<Scope>> {

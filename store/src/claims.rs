@@ -41,6 +41,8 @@ pub struct Claim {
     pub paused_retention: Duration,
     /// Seals it. In DER.
     pub client_public_key: Option<Vec<u8>>,
+    #[serde(skip)]
+    pub e2b: Option<crate::e2b::Extras>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -98,6 +100,7 @@ impl Claim {
             idle_pause: None,
             paused_retention: DEFAULT_RETENTION,
             client_public_key: None,
+            e2b: None,
         }
     }
 
@@ -139,6 +142,9 @@ impl TenantTx<'_> {
             && let Some(spending) = self.fund(&sandbox.row.id, &claim.funding, heritage).await?
         {
             sandbox.spending = spending;
+        }
+        if let (Ok(sandbox), Some(extras)) = (&mut claimed, &claim.e2b) {
+            self.add_extras(sandbox, extras).await?;
         }
         Ok(claimed)
     }

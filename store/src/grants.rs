@@ -1,6 +1,6 @@
 //! What workers' proxies must know of teams and sandboxes, and the CA that sandboxes trust.
 
-use pinfold_domain::{SandboxId, TeamId, TextMap, WorkerId, policy::Policy};
+use pinfold_domain::{SandboxId, TeamId, TextMap, WorkerId, policy::Policy, secret::SecretValue};
 use sqlx::{FromRow, Row, postgres::PgRow, types::Json};
 
 use crate::{Result, Store, columns::Columns};
@@ -28,6 +28,8 @@ pub struct SandboxGrantRow {
     pub labels: TextMap,
     pub parents: Vec<ParentGrant>,
     pub traceparent: Option<String>,
+    /// Empty if it cannot be decrypted, which a worker takes for a grant that allows nothing.
+    pub headers_json: Option<SecretValue>,
 }
 
 #[derive(Debug, Clone, serde::Deserialize)]
@@ -67,6 +69,7 @@ impl FromRow<'_, PgRow> for SandboxGrantRow {
             labels: row.json("labels")?,
             parents: row.json("parents")?,
             traceparent: row.try_get("traceparent")?,
+            headers_json: row.try_get::<bool, _>("adds_headers")?.then(|| SecretValue::new("")),
         })
     }
 }
@@ -78,13 +81,20 @@ impl Store {
 
     /// `None` unless the sandbox is a [`Grantee`].
     pub async fn sandbox_grant(&self, id: &SandboxId) -> Result<Option<SandboxGrantRow>> {
-        let query = sqlx::query_as(grantees!(", worker_id, s.policy, labels, traceparent, (
+        let query = sqlx::query_as(grantees!(", worker_id, s.policy, labels, traceparent, adds_headers, (
                 WITH RECURSIVE above AS (
                     SELECT id, parent_id, policy, labels FROM sandboxes WHERE id = s.parent_id
                     UNION ALL SELECT p.id, p.parent_id, p.policy, p.labels FROM sandboxes p, above WHERE p.id = above.parent_id
                 ) SELECT coalesce(json_agg(above), '[]') FROM above
             ) AS parents", "s.id = $1"));
-        Ok(query.bind(id.as_str()).fetch_optional(&self.owner).await?)
+        let mut grant: Option<SandboxGrantRow> = query.bind(id.as_str()).fetch_optional(&self.owner).await?;
+        // After the revision, so that they are never older than it says.
+        if let Some(json) = grant.as_mut().and_then(|grant| grant.headers_json.as_mut())
+            && let Some(stored) = self.signing_secrets(id.as_str()).await?.into_iter().flatten().next()
+        {
+            *json = stored;
+        }
+        Ok(grant)
     }
 
     pub async fn with_descendants(&self, id: &SandboxId) -> Result<Vec<SandboxId>> {

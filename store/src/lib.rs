@@ -13,6 +13,7 @@ pub mod budgets;
 mod claims;
 mod columns;
 mod demand;
+pub mod e2b;
 mod erasure;
 mod grants;
 mod idempotency;

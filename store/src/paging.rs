@@ -40,18 +40,28 @@ impl PageRequest {
     /// Finishes a query that ends in a `WHERE` clause, on rows that have `created_at` and `id`.
     pub(crate) async fn fetch<T: for<'r> FromRow<'r, PgRow>>(
         &self,
+        query: QueryBuilder<Postgres>,
+        executor: impl PgExecutor<'_>,
+    ) -> Result<Paged<T>> {
+        self.fetch_in_order(false, query, executor).await
+    }
+
+    pub(crate) async fn fetch_in_order<T: for<'r> FromRow<'r, PgRow>>(
+        &self,
+        oldest_first: bool,
         mut query: QueryBuilder<Postgres>,
         executor: impl PgExecutor<'_>,
     ) -> Result<Paged<T>> {
+        let (beyond, order) = if oldest_first { (">", "ASC") } else { ("<", "DESC") };
         if let Some(after) = &self.after {
             query
-                .push(" AND (created_at, id) < (")
+                .push(format!(" AND (created_at, id) {beyond} ("))
                 .push_bind(after.created_at)
                 .push(", ")
                 .push_bind(&after.id)
                 .push(")");
         }
-        query.push(" ORDER BY created_at DESC, id DESC LIMIT ").push_bind(i64::from(self.limit) + 1);
+        query.push(format!(" ORDER BY created_at {order}, id {order} LIMIT ")).push_bind(i64::from(self.limit) + 1);
         let mut rows = query.build().fetch_all(executor).await?;
         let more = rows.len() > self.limit as usize;
         rows.truncate(self.limit as usize);

@@ -23,7 +23,8 @@ macro_rules! sandbox_columns {
          disk_mib, gpus, gpu_type, worker_id, epoch, launched_at, tenant_id, team_id, warm, name, labels, manifest, manifest_refused,
          ttl_seconds, expires_at, created_at, stopped_at, clock_timestamp() AS read_at, policy, grant_revision,
          placed, restore_id, image, on_expiry, idle_pause_seconds, paused_retention_seconds, task_id, snapshot_id,
-         forked_from, pause_reason, last_error, has_run, client_public_key, guest_certificate,
+         forked_from, pause_reason, last_error, has_run, client_public_key, guest_certificate, adds_headers, e2b,
+         auto_resume AND (SELECT kind FROM snapshots WHERE snapshots.id = restore_id) IS DISTINCT FROM 'disk' AS auto_resume,
          coalesce((SELECT t.name FROM templates t WHERE t.id = sandboxes.template), template) AS template_name,
          CASE WHEN team_id IS NOT NULL THEN spending_of(sandboxes) END AS spending, traceparent,
          (SELECT grant_revision FROM teams WHERE teams.id = team_id) AS team_grant_revision,
@@ -51,6 +52,8 @@ pub struct SandboxRow {
     /// Why the last pause or resume failed.
     pub last_error: Option<String>,
     pub on_expiry: OnExpiry,
+    /// False while it is paused without its memory.
+    pub auto_resume: bool,
     /// Of a sealed sandbox, in DER.
     pub client_public_key: Option<Vec<u8>>,
     /// Likewise, once it runs.
@@ -94,6 +97,8 @@ pub struct ClaimedSandbox {
     pub spending: crate::budgets::Spending,
     /// The trace context of whoever claimed it.
     pub traceparent: Option<String>,
+    pub adds_headers: bool,
+    pub e2b: Option<crate::e2b::Options>,
 }
 
 impl FromRow<'_, PgRow> for SandboxRow {
@@ -113,6 +118,7 @@ impl FromRow<'_, PgRow> for SandboxRow {
             pause_reason: row.parsed_if_set("pause_reason")?,
             last_error: row.try_get("last_error")?,
             on_expiry: row.parsed("on_expiry")?,
+            auto_resume: row.try_get("auto_resume")?,
             client_public_key: row.try_get("client_public_key")?,
             guest_certificate: row.try_get("guest_certificate")?,
             created_at: row.try_get("created_at")?,
@@ -149,6 +155,8 @@ impl FromRow<'_, PgRow> for ClaimedSandbox {
             task_id: row.parsed_if_set("task_id")?,
             spending: row.json("spending")?,
             traceparent: row.try_get("traceparent")?,
+            adds_headers: row.try_get("adds_headers")?,
+            e2b: row.try_get::<Option<Json<_>>, _>("e2b")?.map(|Json(options)| options),
         })
     }
 }
@@ -156,6 +164,12 @@ impl FromRow<'_, PgRow> for ClaimedSandbox {
 impl SandboxRow {
     pub fn is_sealed(&self) -> bool {
         self.client_public_key.is_some()
+    }
+
+    /// Whether it is paused in such a way that a call resumes it.
+    pub fn wakes_on_traffic(&self) -> bool {
+        let by_choice = |reason| self.auto_resume && matches!(reason, PauseReason::Requested | PauseReason::Expired);
+        self.pause_reason.is_some_and(|reason| reason.wakes_on_traffic() || by_choice(reason))
     }
 
     pub fn can_be_paused(&self) -> bool {
@@ -185,6 +199,10 @@ pub struct SandboxFilter {
     pub labels: TextMap,
     pub task_id: Option<TaskId>,
     pub forked_from: Option<SandboxId>,
+    /// The name of its template.
+    pub template: Option<String>,
+    pub created_from: Option<DateTime<Utc>>,
+    pub oldest_first: bool,
 }
 
 impl TenantTx<'_> {
@@ -217,7 +235,15 @@ impl TenantTx<'_> {
         if !filter.labels.is_empty() {
             query.push(" AND labels @> ").push_bind(Json(&filter.labels));
         }
-        page.fetch(query, &mut *self.tx).await
+        if let Some(name) = &filter.template {
+            query
+                .push(" AND coalesce((SELECT name FROM templates t WHERE t.id = template), template) = ")
+                .push_bind(name);
+        }
+        if let Some(time) = filter.created_from {
+            query.push(" AND created_at >= ").push_bind(time);
+        }
+        page.fetch_in_order(filter.oldest_first, query, &mut *self.tx).await
     }
 
     /// Restarts the TTL and the retention of a sandbox that has not begun to stop. `None` if there is no such sandbox.

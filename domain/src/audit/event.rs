@@ -75,6 +75,7 @@ text_enum! {
         List = "list",
         Find = "find",
         Search = "search",
+        Watch = "watch",
     }
 }
 
@@ -102,6 +103,7 @@ text_enum! {
         Stdin = "stdin",
         Attach = "attach",
         Cancel = "cancel",
+        Signal = "signal",
     }
 }
 
@@ -168,6 +170,8 @@ kinds! {
         user: Option<String>,
         pty: bool,
     },
+    /// Recorded before the code is given to the interpreter.
+    CodeRun = "code.run" { context_id: Option<String>, code: String },
     ExecEnded = "exec.ended" {
         exec_id: ExecId,
         /// `exited`, `timed_out`, `cancelled` or `lost`.

@@ -47,6 +47,16 @@ impl PreviewDomain {
         Self { secure: false, name: "preview.localhost".to_owned(), port: Some(port).filter(|port| *port != 80) }
     }
 
+    /// A name that resolves nowhere, for a server that has no domain. It still works as a `Host`.
+    pub fn unresolvable() -> Self {
+        Self { secure: false, name: "pinfold.invalid".to_owned(), port: None }
+    }
+
+    /// With its port.
+    pub fn name(&self) -> String {
+        self.port.map_or_else(|| self.name.clone(), |port| format!("{}:{port}", self.name))
+    }
+
     pub fn is_secure(&self) -> bool {
         self.secure
     }
@@ -57,8 +67,7 @@ impl PreviewDomain {
 
     /// What a browser sends as `Host`.
     pub fn authority(&self, host: &PreviewHost) -> String {
-        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
-        format!("{host}.{}{port}", self.name)
+        format!("{host}.{}", self.name())
     }
 
     pub fn origin(&self, host: &PreviewHost) -> String {

@@ -1,10 +1,12 @@
 //! Secrets: a value, the hosts that it may go to, and the way in which it is put into a request.
 
+mod headers;
 mod settings;
 mod signing;
 
 use std::fmt;
 
+pub use headers::{HeaderRules, Piece, is_credential, pieces, secrets_in};
 use serde::{Deserialize, Serialize};
 pub use settings::{ClientAuth, SecretKind, SecretSettings};
 pub use signing::{ServiceAccount, SigningFailed, SigningKey};
@@ -68,6 +70,7 @@ pub enum Scheme {
         header: String,
         prefix: String,
     },
+    Text,
     AwsSigv4(AwsKey),
     Oauth2(Oauth2Client),
     GithubApp(GithubApp),
@@ -144,7 +147,7 @@ fn check_value(scheme: &Scheme, value: &SecretValue) -> Result<(), Invalid> {
         _ if text.chars().any(char::is_control) => {
             refuse("must not contain line breaks or other control characters; does it end in a newline?")
         }
-        Scheme::Bearer | Scheme::Header { .. } if !text.is_ascii() || text.trim_ascii() != text => {
+        Scheme::Bearer | Scheme::Header { .. } | Scheme::Text if !text.is_ascii() || text.trim_ascii() != text => {
             refuse("goes into a header, so it must be ASCII with no space at either end")
         }
         _ => Ok(()),

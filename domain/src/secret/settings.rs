@@ -36,6 +36,8 @@ text_enum! {
         Basic = "basic",
         /// Text, sent in the header `header`.
         Header = "header",
+        /// Text that any sandbox of the team may have put into a header of its own rules. No policy can name it.
+        Text = "text",
         /// An AWS secret access key, which signs each request.
         AwsSigv4 = "aws_sigv4",
         /// An OAuth2 client secret, exchanged for access tokens.
@@ -63,7 +65,8 @@ text_enum! {
 #[serde(default, deny_unknown_fields)]
 pub struct SecretSettings {
     pub kind: SecretKind,
-    /// The only hosts that the secret is sent to: names, or patterns such as `*.example.com`.
+    /// The only hosts that the secret is sent to: names, or patterns such as `*.example.com`. For `text`,
+    /// none means any.
     #[schema(required)]
     pub hosts: Vec<String>,
     /// A variable that holds a placeholder inside sandboxes.
@@ -125,6 +128,7 @@ impl SecretSettings {
         };
         Ok(match self.kind {
             SecretKind::Bearer => Scheme::Bearer,
+            SecretKind::Text => Scheme::Text,
             SecretKind::Basic => Scheme::Basic { username: required("username", &self.username, username)? },
             SecretKind::Header => Scheme::Header {
                 header: required("header", &self.header, header_name)?.to_ascii_lowercase(),
@@ -157,7 +161,7 @@ impl SecretSettings {
     }
 
     fn check_binding(&self) -> Result<(), Invalid> {
-        if !(1..=limits::SECRET_LIST_ITEMS).contains(&self.hosts.len()) {
+        if !(usize::from(self.kind != SecretKind::Text)..=limits::SECRET_LIST_ITEMS).contains(&self.hosts.len()) {
             let reason = format!("must name 1 to {} hosts that the secret may go to", limits::SECRET_LIST_ITEMS);
             return Err(Invalid::new("hosts", reason));
         }
@@ -247,7 +251,7 @@ fn username(text: &str) -> Result<(), &'static str> {
     rule(!text.chars().any(|it| it == ':' || it.is_control()), "must not contain `:` or control characters")
 }
 
-fn header_name(text: &str) -> Result<(), &'static str> {
+pub(super) fn header_name(text: &str) -> Result<(), &'static str> {
     rule(spelled_with(text, b"!#$%&'*+-.^_`|~"), "must be a header's name, such as `X-Api-Key`")?;
     let reserved = RESERVED_HEADERS.iter().any(|name| name.eq_ignore_ascii_case(text));
     rule(!reserved, "names a header that the proxy sets itself")

@@ -138,6 +138,15 @@ pub fn fingerprint(inputs: &impl Serialize) -> [u8; 32] {
     hash
 }
 
+/// The templates that are built for a team when it first uses them, by each of their names.
+const BUILT_IN: [(&str, &str); 3] =
+    [("browser", "browser"), ("code-interpreter", "code-interpreter"), ("code-interpreter-v1", "code-interpreter")];
+
+/// The built-in template that `name` means, unless the team has its own of that name.
+pub fn built_in(name: &str) -> Option<&'static str> {
+    BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, own_name)| *own_name)
+}
+
 pub fn check_name(name: &str) -> Result<(), Invalid> {
     secret::check_name("name", name)?;
     if name == BASE_TEMPLATE || name.parse::<TemplateId>().is_ok() {

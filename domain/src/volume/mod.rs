@@ -57,6 +57,9 @@ pub struct VolumeEvent {
     /// The file or folder that was removed through the API, if that is the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removed_path: Option<String>,
+    /// Likewise, the one that was written, made or changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_path: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -129,7 +129,7 @@ impl Fleet {
         let began = Instant::now();
         loop {
             let left = WAKE_PATIENCE.saturating_sub(began.elapsed());
-            match self.resume_if(scope, id, left, PauseReason::wakes_on_traffic).await {
+            match self.resume_if(scope, id, left, SandboxRow::wakes_on_traffic).await {
                 // Many wakes at once can keep every connection to the database busy for a while.
                 Err(FleetError::Store(error)) if error.is_outage() && !left.is_zero() => sleep(RETRY_DELAY).await,
                 outcome => return outcome,
@@ -142,10 +142,10 @@ impl Fleet {
         scope: &Scope,
         id: &SandboxId,
         patience: Duration,
-        wanted: fn(PauseReason) -> bool,
+        wanted: fn(&SandboxRow) -> bool,
     ) -> Resumed {
         let deadline = Instant::now() + patience;
-        let is_due = |row: &SandboxRow| row.state == SandboxState::Paused && row.pause_reason.is_some_and(wanted);
+        let is_due = |row: &SandboxRow| row.state == SandboxState::Paused && wanted(row);
         // Callers who waited for a resume that failed share its failure.
         let mut was_resuming = false;
         loop {
@@ -153,7 +153,7 @@ impl Fleet {
             let (row, left) = (&sandbox.row, deadline.saturating_duration_since(Instant::now()));
             let state = match row.state {
                 _ if left.is_zero() => return Ok(Ok(Some(sandbox))),
-                SandboxState::Pausing if row.pause_reason.is_some_and(wanted) => row.state,
+                SandboxState::Pausing if wanted(row) => row.state,
                 SandboxState::Resuming => row.state,
                 _ if is_due(row) && !(was_resuming && row.last_error.is_some()) => {
                     let mut tx = self.store.begin_exclusive(scope).await?;

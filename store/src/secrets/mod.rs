@@ -7,7 +7,7 @@ mod signing;
 use chrono::{DateTime, Utc};
 pub use key_ring::{KeyRing, KeyRingError, Unreadable};
 use pinfold_domain::{
-    TeamId,
+    TeamId, TextMap,
     secret::{Scheme, Secret, SecretSettings, SecretValue},
 };
 use sqlx::{FromRow, QueryBuilder};
@@ -22,6 +22,9 @@ pub struct SecretRow {
     pub name: String,
     pub settings: SecretSettings,
     pub unreadable: Option<Unreadable>,
+    /// Counts how often it has been set.
+    pub version: i32,
+    pub e2b_metadata: TextMap,
     pub created_at: DateTime<Utc>,
     pub updated_at: DateTime<Utc>,
 }
@@ -47,6 +50,9 @@ struct Stored {
     name: String,
     settings: String,
     sealed: Vec<u8>,
+    version: i32,
+    #[sqlx(json)]
+    e2b_metadata: TextMap,
     created_at: DateTime<Utc>,
     updated_at: DateTime<Utc>,
 }
@@ -77,7 +83,8 @@ impl Stored {
 
     fn into_row(self, ring: &KeyRing) -> SecretRow {
         let (settings, unreadable) = (self.settings(), ring.open(&self.sealed, &self.context()).err());
-        SecretRow { name: self.name, settings, unreadable, created_at: self.created_at, updated_at: self.updated_at }
+        let Self { name, version, e2b_metadata, created_at, updated_at, .. } = self;
+        SecretRow { name, settings, unreadable, version, e2b_metadata, created_at, updated_at }
     }
 }
 
@@ -137,7 +144,8 @@ impl TenantTx<'_> {
         let settings = serde_json::to_string(settings).map_err(|error| sqlx::Error::Encode(error.into()))?;
         let row: Stored = sqlx::query_as(
             "INSERT INTO secrets (id, tenant_id, team_id, name, settings, sealed) VALUES ($1, $2, $3, $4, $5, $6)
-             ON CONFLICT (team_id, name) DO UPDATE SET settings = $5, sealed = $6, updated_at = clock_timestamp()
+             ON CONFLICT (team_id, name) DO UPDATE SET settings = $5, sealed = $6, updated_at = clock_timestamp(),
+                 version = secrets.version + 1
              RETURNING *",
         )
         .bind(hex::encode(rand::random::<[u8; 16]>()))

@@ -1,4 +1,5 @@
-//! The secrets of webhooks and triggers. Each owner has a current one and, for a while after a rotation, the one before.
+//! The secrets of webhooks and triggers, and the headers of sandboxes. Each owner has a current one and, for a while
+//! after a rotation, the one before.
 
 use std::time::Duration;
 

@@ -22,8 +22,14 @@ macro_rules! can_be_paused {
     };
 }
 
-/// Whether the sandbox is now pausing or paused, for this reason or one that is as firm.
-async fn request(connection: &mut PgConnection, id: &SandboxId, reason: PauseReason) -> Result<bool> {
+/// Whether the sandbox is now pausing or paused, for this reason or one that is as firm. At the end of its TTL, the
+/// sandbox itself says what is saved.
+async fn request(
+    connection: &mut PgConnection,
+    id: &SandboxId,
+    reason: PauseReason,
+    kind: SnapshotKind,
+) -> Result<bool> {
     let snapshot = SnapshotId::generate();
     // A TTL that has run out starts again in full.
     let begun = sqlx::query(concat!(
@@ -38,16 +44,18 @@ async fn request(connection: &mut PgConnection, id: &SandboxId, reason: PauseRea
              WHEN 'idle' THEN expires_at > statement_timestamp()
                  AND (last_error IS NULL OR moved_at < now() - make_interval(secs => $4))
              ELSE $2 NOT IN ('budget_exceeded', 'breaker_open', 'drained')
-                 OR last_error IS NULL OR moved_at < now() - make_interval(secs => $4) END",
+                 OR last_error IS NULL OR moved_at < now() - make_interval(secs => $4) END
+         RETURNING expiry_saves",
     ))
     .bind(id.as_str())
     .bind(reason.as_str())
     .bind(snapshot.as_str())
     .bind(RETRY_SECONDS)
-    .execute(&mut *connection)
+    .fetch_optional(&mut *connection)
     .await?;
-    if begun.rows_affected() == 1 {
-        return Ok(super::begin(connection, id, &snapshot, SnapshotKind::Memory, &Keep::Pause).await?.is_some());
+    if let Some(row) = begun {
+        let kind = if reason == PauseReason::Expired { row.parsed("expiry_saves")? } else { kind };
+        return Ok(super::begin(connection, id, &snapshot, kind, &Keep::Pause).await?.is_some());
     }
     let joined = sqlx::query(
         "UPDATE sandboxes SET pause_reason = CASE WHEN pause_reason = ANY ($3) THEN $2 ELSE pause_reason END
@@ -74,8 +82,8 @@ impl TenantTx<'_> {
     }
 
     /// As [`Store::request_pause`], at the caller's request.
-    pub async fn request_pause(&mut self, sandbox: &ClaimedSandbox) -> Result<bool> {
-        request(&mut self.tx, &sandbox.row.id, PauseReason::Requested).await
+    pub async fn request_pause(&mut self, sandbox: &ClaimedSandbox, kind: SnapshotKind) -> Result<bool> {
+        request(&mut self.tx, &sandbox.row.id, PauseReason::Requested, kind).await
     }
 
     /// Gives a paused sandbox a new placement. Needs an exclusive transaction that has locked the sandbox.
@@ -113,7 +121,7 @@ impl Store {
     /// any other state, and if it cannot be paused. The sandbox's workflow does the rest.
     pub async fn request_pause(&self, id: &SandboxId, reason: PauseReason) -> Result<bool> {
         let mut tx = self.owner.begin().await?;
-        let accepted = request(&mut tx, id, reason).await?;
+        let accepted = request(&mut tx, id, reason, SnapshotKind::Memory).await?;
         tx.commit().await?;
         self.announce(id);
         self.flush_outbox();

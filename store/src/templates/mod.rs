@@ -22,7 +22,7 @@ use crate::{PageRequest, Paged, Result, Store, TenantTx, columns::Columns};
 /// Without the steps and the image, which a create that finds a warm sandbox has no time for.
 macro_rules! select_templates {
     () => {
-        "SELECT id, name, version, implicit, state, failure, source, start, resources, created_at, finished_at,
+        "SELECT id, name, version, implicit, built_in, state, failure, source, start, resources, created_at, finished_at,
                 state = 'ready' AND NOT EXISTS (
                     SELECT FROM templates later WHERE later.team_id = t.team_id AND later.name = t.name
                       AND later.state = 'ready' AND later.requested_at > t.requested_at
@@ -37,6 +37,7 @@ pub struct TemplateRow {
     pub name: String,
     pub version: i32,
     pub implicit: bool,
+    pub built_in: bool,
     pub state: TemplateState,
     /// Whether the bare name means this version.
     pub current: bool,
@@ -59,6 +60,7 @@ impl FromRow<'_, PgRow> for TemplateRow {
             name: row.try_get("name")?,
             version: row.try_get("version")?,
             implicit: row.try_get("implicit")?,
+            built_in: row.try_get("built_in")?,
             state: row.parsed("state")?,
             current: row.try_get("current")?,
             failure: row.try_get("failure")?,
@@ -74,6 +76,7 @@ impl FromRow<'_, PgRow> for TemplateRow {
 pub struct NewTemplate {
     pub name: String,
     pub implicit: bool,
+    pub built_in: bool,
     pub recipe: Recipe,
     pub no_cache: bool,
 }
@@ -129,6 +132,14 @@ impl TenantTx<'_> {
         page.fetch(query, &mut *self.tx).await
     }
 
+    /// The version that is building or ready and has the same inputs.
+    pub async fn template_like(&mut self, new: &NewTemplate) -> Result<Option<TemplateRow>> {
+        let mut query = QueryBuilder::new(select_templates!());
+        query.push_bind(self.scope.team().as_str()).push(" AND name = ").push_bind(&new.name);
+        query.push(" AND state <> 'failed' AND fingerprint = ").push_bind(fingerprint(&new.recipe));
+        Ok(query.push(" ORDER BY version DESC LIMIT 1").build_query_as().fetch_optional(&mut *self.tx).await?)
+    }
+
     pub async fn count_templates(&mut self) -> Result<i64> {
         let query = sqlx::query_scalar("SELECT count(*) FROM templates WHERE team_id = $1 AND state <> 'deleted'");
         Ok(query.bind(self.scope.team().as_str()).fetch_one(&mut *self.tx).await?)
@@ -157,8 +168,8 @@ impl TenantTx<'_> {
         let parent = if let Source::Template { id, .. } = &recipe.source { Some(id.as_str()) } else { None };
         sqlx::query(
             "INSERT INTO templates (id, tenant_id, team_id, name, implicit, source, steps, start, resources, no_cache,
-                                    fingerprint, image, version)
-             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, (SELECT image FROM templates WHERE id = $12),
+                                    fingerprint, built_in, image, version)
+             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $13, (SELECT image FROM templates WHERE id = $12),
                     coalesce(max(version), 0) + 1
              FROM templates WHERE team_id = $3 AND name = $4",
         )
@@ -174,6 +185,7 @@ impl TenantTx<'_> {
         .bind(new.no_cache)
         .bind(fingerprint(recipe))
         .bind(parent)
+        .bind(new.built_in)
         .execute(&mut *self.tx)
         .await?;
         Ok(id)

@@ -88,6 +88,7 @@ impl VolumeRow {
             name: self.name.clone(),
             quota_mib: self.quota_mib,
             removed_path: None,
+            written_path: None,
         }
     }
 }

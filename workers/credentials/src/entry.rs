@@ -30,7 +30,7 @@ impl Entry {
         let mut all = match &self.secret.scheme {
             Scheme::Bearer => spellings(value.expose(), Some(GIT_USERNAME)),
             Scheme::Basic { username } => spellings(value.expose(), Some(username)),
-            Scheme::Header { .. } | Scheme::Oauth2(_) => spellings(value.expose(), None),
+            Scheme::Header { .. } | Scheme::Text | Scheme::Oauth2(_) => spellings(value.expose(), None),
             Scheme::AwsSigv4(_) => {
                 value.expose().split_ascii_whitespace().flat_map(|key| spellings(key, None)).collect()
             }

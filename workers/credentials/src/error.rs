@@ -15,6 +15,10 @@ pub enum InjectError {
     NotTls(String),
     #[error("the secret `{name}` is not bound to {host}; add the host to its `hosts`")]
     Unbound { name: String, host: String },
+    #[error("the secret `{0}` is of the kind `text`, which no policy can name; set it with another kind")]
+    OnlyForHeaders(String),
+    #[error("the header `{0}` that is set for this host is a credential, so it is sent only over TLS; use https")]
+    HeaderNotTls(String),
     #[error("the secret `{0}` cannot be written as a header; set it again")]
     Malformed(String),
     #[error("a GitHub App's token is made for one repository, and this request names none; use `/repos/OWNER/REPO`")]

@@ -41,6 +41,7 @@ pub(crate) async fn inject(
 
     let (header, credential) = match &secret.scheme {
         Scheme::AwsSigv4(key) => return aws::sign(key, value.aws_keys().ok_or_else(malformed)?, request).await,
+        Scheme::Text => return Err(InjectError::OnlyForHeaders(secret.name.clone())),
         Scheme::Bearer => (AUTHORIZATION, present(value)),
         Scheme::Basic { username } => (AUTHORIZATION, basic(username, value.expose())),
         Scheme::Header { header, prefix } => {

@@ -1,8 +1,9 @@
 //! Puts secrets into requests and keeps them out of replies.
 //!
-//! [`Secrets::inject`] is the only way in which a value leaves this crate, and it demands TLS and a bound host. The
-//! [`Scrubber`] is a guardrail on the way back. No error of either holds a value or a token.
+//! A value leaves this crate only through [`Secrets::inject`] and [`HostHeaders::fill`], which demand TLS and a bound
+//! host. The [`Scrubber`] is a guardrail on the way back. No error of either holds a value or a token.
 
+mod added;
 mod aws;
 mod entry;
 mod error;
@@ -13,6 +14,7 @@ mod secrets;
 mod testing;
 mod tokens;
 
+pub use added::{AddedHeaders, HostHeaders};
 pub use error::{InjectError, ScrubError, TokenError};
 pub use scrub::Scrubber;
 pub use secrets::Secrets;

@@ -68,7 +68,18 @@ impl Secrets {
         Self(Arc::new(Shared { entries, searches: Mutex::default() }))
     }
 
-    fn current(&self) -> impl Iterator<Item = &Entry> {
+    /// The same secrets, whose scrubbers also mask `more`.
+    pub(crate) fn also_masking(&self, more: Vec<Secret>) -> Self {
+        // Retired for good, so that nothing can name them.
+        let never = Some(Instant::now() + 10_000 * RETIRED_FOR);
+        let more = more.into_iter().map(|secret| (Arc::new(Entry::new(secret)), never));
+        Self(Arc::new(Shared {
+            entries: self.0.entries.iter().cloned().chain(more).collect(),
+            searches: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn current(&self) -> impl Iterator<Item = &Entry> {
         self.0.entries.iter().filter(|(_, retired)| retired.is_none()).map(|(entry, _)| &**entry)
     }
 

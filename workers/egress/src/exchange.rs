@@ -10,7 +10,7 @@ use axum::{
     http::{HeaderValue, Method, Request, Response, StatusCode, Version, header},
 };
 use hyper::{body::Incoming, ext::ReasonPhrase, upgrade::OnUpgrade};
-use pinfold_credentials::Scrubber;
+use pinfold_credentials::{HostHeaders, Scrubber};
 use pinfold_domain::{
     audit::{AuditData, AuditFull},
     policy::{self, Decision, Effect, GitService},
@@ -64,6 +64,10 @@ async fn carry(
     let held = (slot.map_err(|_| Refusal::busy(limits::REQUESTS, "requests in flight"))?, connection.activity.begin());
 
     let has_body = !upload.is_end_stream();
+    let mut grants = Grants::of(&*sandbox.session);
+    let grant = grants.current().await?;
+    let added = grant.headers.for_host(&connection.origin.host);
+    added.stage(&mut head.headers);
     let Inspected { request: judged, uri, is_websocket } = inspect(&connection.origin, &head, has_body)?;
     record.describe(judged.method(), judged.path(), judged.query());
     // The extensions stay, here and in the reply: hyper keeps the spelling of header names in them.
@@ -74,8 +78,6 @@ async fn carry(
         headers::mark_websocket(&mut head.headers);
     }
 
-    let mut grants = Grants::of(&*sandbox.session);
-    let grant = grants.current().await?;
     record.entry.body_judged = grant.judge.needs_body(&judged);
     let is_wanted = record.entry.body_judged || is_shown_to_approver(&grant, &judged, &upload);
     let body =
@@ -83,7 +85,7 @@ async fn carry(
     let subject = Subject::Request { request: judged.clone(), body, sends_data: has_body || is_websocket };
     let permit = Permit::obtain(record, grants, subject).await?;
 
-    let upstream = Upstream::new(record, &permit, judged)?;
+    let upstream = Upstream::new(record, &permit, judged, added)?;
     let mut reservation = Reservation::make(record, &permit.decision, &mut head, &mut upload, is_websocket).await?;
     let revocation = permit.into_revocation(record.clone(), held);
     let request = Request::from_parts(head, revocable(Body::new(upload), &revocation));
@@ -136,13 +138,20 @@ pub(crate) struct Upstream {
     pub judged: policy::Request,
     pub decision: Decision,
     grant: Arc<Grant>,
+    /// Those that the request was judged with.
+    added: HostHeaders,
     reach: Reach,
     is_recorded: AtomicBool,
     is_secret_recorded: AtomicBool,
 }
 
 impl Upstream {
-    fn new(record: &Record, permit: &Permit, judged: policy::Request) -> Result<Arc<Self>, Refusal> {
+    fn new(
+        record: &Record,
+        permit: &Permit,
+        judged: policy::Request,
+        added: HostHeaders,
+    ) -> Result<Arc<Self>, Refusal> {
         let decision = permit.decision.clone();
         let reach = if decision.package_source { Reach::PackageSource } else { Reach::Public };
         record.sandbox.outbound.check_literal(judged.host(), judged.port(), reach)?;
@@ -152,7 +161,7 @@ impl Upstream {
         }
         let (is_recorded, is_secret_recorded) = Default::default();
         let (record, grant) = (record.clone(), permit.grant.clone());
-        Ok(Arc::new(Self { record, judged, decision, grant, reach, is_recorded, is_secret_recorded }))
+        Ok(Arc::new(Self { record, judged, decision, grant, added, reach, is_recorded, is_secret_recorded }))
     }
 
     async fn exchange(
@@ -178,8 +187,13 @@ impl Upstream {
             self.record.allowed(&self.decision)?;
             self.is_recorded.store(true, Relaxed);
         }
-        if let Some(name) = self.decision.secret.clone().filter(|_| !self.is_secret_recorded.load(Relaxed)) {
-            self.record.sandbox.session.audit(AuditData::SecretUsed { name, host: self.record.entry.host.clone() })?;
+        if !self.is_secret_recorded.load(Relaxed) {
+            for name in self.added.secrets().map(str::to_owned).chain(self.decision.secret.clone()) {
+                self.record
+                    .sandbox
+                    .session
+                    .audit(AuditData::SecretUsed { name, host: self.record.entry.host.clone() })?;
+            }
             self.is_secret_recorded.store(true, Relaxed);
         }
         Ok(())
@@ -188,6 +202,8 @@ impl Upstream {
     /// Adds the rule's secret, records the decision, sends, and scrubs the reply.
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, Refusal> {
         let sandbox = &self.record.sandbox;
+        let filled = self.added.fill(&self.grant.secrets, self.judged.host(), self.judged.tls(), request.headers_mut());
+        filled.map_err(|error| Refusal::no_secret(&error))?;
         let scrubber = self.scrubber();
         if let Some(scrubber) = &scrubber {
             scrubber.prepare(request.headers_mut());

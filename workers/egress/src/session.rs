@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use pinfold_credentials::Secrets;
+use pinfold_credentials::{AddedHeaders, Secrets};
 use pinfold_domain::{
     audit::{AuditData, AuditFull},
     policy::Judge,
@@ -14,6 +14,7 @@ use tokio::sync::watch;
 pub struct Grant {
     pub judge: Judge,
     pub secrets: Arc<Secrets>,
+    pub headers: AddedHeaders,
 }
 
 #[async_trait]

@@ -8,6 +8,7 @@ mod control;
 mod fault;
 mod files;
 mod layer;
+mod local;
 mod measure;
 mod network;
 mod options;
@@ -18,10 +19,11 @@ mod seal;
 mod serve;
 mod setup;
 mod stdio_relay;
+mod sudo;
 mod sys;
 mod users;
 
-use std::{env, error::Error, process::ExitCode};
+use std::{env, error::Error, path::Path, process::ExitCode};
 
 use crate::{
     options::{Mode, Options},
@@ -29,6 +31,9 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    if env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("sudo")) {
+        return sudo::client::main();
+    }
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -42,7 +47,8 @@ fn main() -> ExitCode {
 fn run() -> Result<(), Box<dyn Error>> {
     match Mode::parse(&env::args().skip(1).collect::<Vec<_>>())? {
         Mode::Serve(options) => run_as_init(&options),
-        Mode::MeasureSpawn { count } => Ok(measure::spawn(count)?),
+        Mode::MeasureSpawn { count, program, arguments } => Ok(measure::spawn(count, &program, &arguments)?),
+        Mode::RunSudo => sudo::runner::run(),
         Mode::Relay => Ok(stdio_relay::run()?),
         Mode::ReportEnv { file } => Ok(processes::report_env(&file)?),
     }

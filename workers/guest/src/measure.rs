@@ -6,18 +6,16 @@ use std::{
     time::Instant,
 };
 
-const PROGRAM: &str = "/bin/true";
-
 /// Prints the microseconds that each of `count` runs took, one per line.
-pub fn spawn(count: u32) -> io::Result<()> {
+pub fn spawn(count: u32, program: &str, arguments: &[String]) -> io::Result<()> {
     let mut output = BufWriter::new(io::stdout().lock());
     for _ in 0..count {
         let started = Instant::now();
         // With nothing else set, this is `posix_spawn` and `waitpid`.
-        let status = Command::new(PROGRAM).status()?;
+        let status = Command::new(program).args(arguments).status()?;
         let elapsed = started.elapsed();
         if !status.success() {
-            return Err(io::Error::other(format!("{PROGRAM} failed with {status}")));
+            return Err(io::Error::other(format!("{program} failed with {status}")));
         }
         writeln!(output, "{}", elapsed.as_micros())?;
     }

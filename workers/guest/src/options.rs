@@ -2,7 +2,7 @@
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "usage: agent --max-processes N --disk-mib N --memory-mib N [--native] | relay | measure-spawn N | report-env FILE"
+    "usage: agent --max-processes N --disk-mib N --memory-mib N [--native] | relay | measure-spawn N PROGRAM... | report-env FILE"
 )]
 pub struct UsageError;
 
@@ -28,7 +28,8 @@ impl Options {
 pub enum Mode {
     Serve(Options),
     Relay,
-    MeasureSpawn { count: u32 },
+    RunSudo,
+    MeasureSpawn { count: u32, program: String, arguments: Vec<String> },
     ReportEnv { file: String },
 }
 
@@ -40,8 +41,13 @@ impl Mode {
         };
         match arguments.len() {
             1 if arguments[0] == "relay" => Ok(Self::Relay),
+            1 if arguments[0] == crate::sudo::RUNNER_ARGUMENT => Ok(Self::RunSudo),
             2 if arguments[0] == "report-env" => Ok(Self::ReportEnv { file: arguments[1].clone() }),
-            2 => Ok(Self::MeasureSpawn { count: number("measure-spawn")? }),
+            3.. if arguments[0] == "measure-spawn" => Ok(Self::MeasureSpawn {
+                count: number("measure-spawn")?,
+                program: arguments[2].clone(),
+                arguments: arguments[3..].to_vec(),
+            }),
             6 | 7 if arguments.get(6).is_none_or(|last| last == "--native") => Ok(Self::Serve(Options {
                 max_processes: number("--max-processes")?,
                 disk_bytes: u64::from(number("--disk-mib")?) << 20,

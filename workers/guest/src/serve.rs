@@ -7,7 +7,7 @@ use pinfold_protocol::{
     grpc::{self, MAX_REQUEST_BYTES},
     guest::{
         SOCKET_PATH, control_server::ControlServer, files_server::FilesServer, network_server::NetworkServer,
-        processes_server::ProcessesServer, setup_server::SetupServer,
+        processes_server::ProcessesServer, setup_server::SetupServer, watchers_server::WatchersServer,
     },
     link::{End, Link, Service, Stream},
     splice::{REJOIN, Splice},
@@ -17,7 +17,7 @@ use tonic::service::Routes;
 
 use crate::{
     control::ControlService,
-    files::FilesService,
+    files::{FilesService, WatchersService},
     network::{Network, Relay},
     processes::{ProcessesService, Table},
     seal::Fuse,
@@ -43,6 +43,8 @@ impl Services {
         let setup = SetupServer::new(SetupService::new(settings.clone(), network.clone(), fuse.clone()));
         let processes = ProcessesService { table: table.clone(), settings: settings.clone(), network: network.clone() };
         let processes = ProcessesServer::new(processes);
+        crate::local::listen(&settings);
+        let watchers = WatchersServer::new(WatchersService::new(settings.clone()));
         let files = FilesServer::new(FilesService { settings });
         let sealed = Routes::new(processes.max_decoding_message_size(MAX_REQUEST_BYTES))
             .add_service(files.max_decoding_message_size(MAX_REQUEST_BYTES));
@@ -50,7 +52,7 @@ impl Services {
             setup: Routes::new(setup.max_decoding_message_size(MAX_REQUEST_BYTES)),
             control: Routes::new(ControlServer::new(ControlService { table, splice, fuse: fuse.clone() }))
                 .add_service(NetworkServer::new(network)),
-            data: sealed.clone().add_service(crate::layer::service(native)),
+            data: sealed.clone().add_service(crate::layer::service(native)).add_service(watchers),
             sealed,
             fuse,
         }

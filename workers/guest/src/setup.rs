@@ -30,6 +30,7 @@ pub struct Defaults {
     /// Trust, package sources and placeholders. `env` overrides them.
     pub network_env: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
+    pub sandbox_id: String,
     workdir: PathBuf,
     user: String,
 }
@@ -116,8 +117,8 @@ impl Setup for SetupService {
         let mut applied = self.applied.lock().await;
         self.fuse.require_whole()?;
         if *applied != digest {
-            let ConfigureRequest { env, workdir, user, files, mounts, .. } = request;
-            let defaults = Arc::new(Defaults { env, workdir: workdir.into(), user, ..Defaults::default() });
+            let ConfigureRequest { env, workdir, user, files, mounts, sandbox_id, .. } = request;
+            let defaults = Arc::new(Defaults { env, sandbox_id, workdir: workdir.into(), user, ..Defaults::default() });
             mounts::bind_all(&mounts, &defaults)?;
             if files.len() <= FEW_FILES {
                 defaults.furnish(&files)?;

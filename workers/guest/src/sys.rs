@@ -1,10 +1,13 @@
 //! Safe forms of the few calls for which `nix` and `tokio` have none.
 #![allow(unsafe_code)]
 
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use std::{
     ffi::c_int,
     io,
+    io::IoSliceMut,
     os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{FromRawFd, RawFd},
 };
 
 use nix::{errno::Errno, unistd::Pid};
@@ -49,6 +52,20 @@ pub fn set_window_size(terminal: BorrowedFd, rows: u16, cols: u16) -> nix::Resul
     let size = libc::winsize { ws_row: rows, ws_col: cols, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: `TIOCSWINSZ` reads one `winsize`, which outlives the call.
     Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) }).map(drop)
+}
+
+/// Receives a number that comes with three descriptors.
+pub fn receive_streams(socket: BorrowedFd) -> io::Result<(u32, [OwnedFd; 3])> {
+    let (mut number, mut space) = ([0; 4], nix::cmsg_space!([RawFd; 3]));
+    let (mut buffers, flags) = ([IoSliceMut::new(&mut number)], MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_WAITALL);
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
+    let received = message.cmsgs()?.flat_map(|control| match control {
+        ControlMessageOwned::ScmRights(fds) => fds,
+        _ => Vec::new(),
+    });
+    // SAFETY: the kernel has just made these descriptors, and nothing else knows of them.
+    let streams: Vec<_> = received.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
+    Ok((u32::from_be_bytes(number), streams.try_into().map_err(|_| io::Error::from(io::ErrorKind::InvalidData))?))
 }
 
 /// Collects one child that has ended, with its raw status. `nix` would lose one that a real-time signal ended.

@@ -3,6 +3,8 @@
 
 use std::{io::Read, path::Path};
 
+use pinfold_protocol::guest::Fault;
+
 use crate::{
     fault::{Result, invalid},
     files::open_regular,
@@ -35,7 +37,8 @@ impl User {
             name => name,
         };
         let mut user = Self::account(name, passwd).ok_or_else(|| {
-            invalid(format!("the sandbox has no user `{name}`; give a name from its /etc/passwd, or a number"))
+            Fault::UnknownUser
+                .status(format!("the sandbox has no user `{name}`; give a name from its /etc/passwd, or a number"))
         })?;
 
         let mut entries = records(groups).filter_map(|[name, _, gid, members]| Some((name, id(gid)?, members)));
@@ -66,6 +69,32 @@ impl User {
             (_, number) => number.map(|uid| new(wanted, uid, uid, "/")),
         })
     }
+}
+
+/// The names of users and groups, as they were when this was made.
+pub struct Names {
+    passwd: String,
+    groups: String,
+}
+
+impl Names {
+    pub fn read() -> Self {
+        Self { passwd: read("/etc/passwd"), groups: read("/etc/group") }
+    }
+
+    pub fn user(&self, uid: u32) -> String {
+        name_in(&self.passwd, uid)
+    }
+
+    pub fn group(&self, gid: u32) -> String {
+        name_in(&self.groups, gid)
+    }
+}
+
+/// The number stands in for a name that is missing.
+fn name_in(database: &str, wanted: u32) -> String {
+    let found = records(database).find(|[_, _, number]| id(number) == Some(wanted));
+    found.map_or_else(|| wanted.to_string(), |[name, ..]| name.to_owned())
 }
 
 /// The kernel reads the largest id as "leave it unchanged", which would run the command as root.

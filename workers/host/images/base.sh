@@ -12,7 +12,7 @@ export PATH=$PATH:/usr/sbin:/sbin LC_ALL=C.UTF-8
 readonly SUITE=bookworm
 readonly HOST_KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 readonly PACKAGES=(
-    apt bash ca-certificates coreutils curl git gzip less ncurses-bin netbase nodejs npm procps
+    apt bash ca-certificates coreutils curl git gzip iproute2 less ncurses-bin netbase nodejs npm procps
     python-is-python3 python3 python3-pip python3-venv tar unzip xz-utils
 )
 
@@ -118,7 +118,10 @@ forget_host() {
 
 furnish() {
     chroot "$root" groupadd --gid 1000 user
-    chroot "$root" useradd --uid 1000 --gid 1000 --create-home --no-log-init --shell /bin/bash user
+    chroot "$root" useradd --uid 1000 --gid 1000 --create-home --no-log-init --shell /bin/bash --groups sudo user
+    # gVisor ignores setuid bits, so the agent stands in for sudo.
+    ln -s /.pinfold/bin/agent "$root/usr/local/bin/sudo"
+    ln -s /usr/local/bin/sudo "$root/usr/bin/sudo"
     # Debian's ~/.profile puts ~/.local/bin, where pip and npm install programs, on PATH if it exists.
     mkdir -p "$root"/{home/user/.local/bin,workspace,.pinfold/bin,.pinfold/link}
     printf '%s\n' 'prefix=/home/user/.local' 'update-notifier=false' >"$root/home/user/.npmrc"
@@ -130,8 +133,8 @@ furnish() {
 main() {
     (($# == 1)) || die "usage: base.sh DEST"
     ((EUID == 0)) || die "building the base image needs root"
-    command -v mmdebstrap >/dev/null || die "mmdebstrap is not installed; run scripts/setup"
-    [[ -f $HOST_KEYRING ]] || die "debian-archive-keyring is not installed; run scripts/setup"
+    command -v mmdebstrap >/dev/null || die "mmdebstrap is not installed; run \`pinfold setup\`"
+    [[ -f $HOST_KEYRING ]] || die "debian-archive-keyring is not installed; run \`pinfold setup\`"
     root=$(realpath --canonicalize-missing -- "$1")
     [[ ! -e $root ]] || die "$root already exists"
 

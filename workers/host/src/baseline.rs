@@ -125,6 +125,11 @@ impl BareSandbox {
         Ok(elapsed)
     }
 
+    /// The image's root filesystem.
+    pub fn root(&self) -> PathBuf {
+        self.record.image.rootfs.clone()
+    }
+
     pub fn checkpoint_dir(&self) -> PathBuf {
         self.scratch.join("checkpoint")
     }

@@ -30,8 +30,10 @@ struct Service {
 pub(crate) fn routes(registry: Registry) -> Routes {
     let worker = WorkerServer::new(Service { registry: registry.clone() });
     let routes = Routes::new(worker.max_decoding_message_size(MAX_REQUEST_BYTES));
-    let routes =
-        routes.add_service(snapshots::service::service(registry.clone())).add_service(registry.manifests.service());
+    let routes = routes
+        .add_service(snapshots::service::service(registry.clone()))
+        .add_service(registry.manifests.service())
+        .add_service(registry.manifests.files_service());
     crate::artifacts::add_service(routes.add_service(supply::service(registry.clone())), registry)
 }
 

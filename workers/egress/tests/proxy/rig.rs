@@ -166,7 +166,7 @@ impl Rig {
         let policy = CompiledPolicy::new(&serde_json::from_value(policy).unwrap()).unwrap();
         let secrets = Arc::new(Secrets::new(secrets));
         let judge = Judge::new(Arc::new(policy), None, context);
-        self.worker.grant.send_replace(Some(Arc::new(Grant { judge, secrets })));
+        self.worker.grant.send_replace(Some(Arc::new(Grant { judge, secrets, headers: <_>::default() })));
     }
 
     pub fn dial(&self, host: &str, port: u16) -> DuplexStream {

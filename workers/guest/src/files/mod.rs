@@ -3,7 +3,9 @@
 //! Single chunks and single system calls run on the agent's main thread. Whatever walks a tree runs on another.
 
 mod batch;
+mod changes;
 mod destination;
+mod details;
 mod edit;
 mod entry;
 mod pack;
@@ -13,15 +15,17 @@ mod search;
 mod unpack;
 mod upload;
 mod walk;
+mod watchers;
 mod write;
 
 use std::path::PathBuf;
 
 use futures::stream::BoxStream;
 use pinfold_protocol::guest::{
-    Chunk, Empty, Entries, Entry, Fault, FindRequest, ListDirectoryRequest, Location, MakeDirectoryRequest,
-    MoveRequest, PlanReply, PlanRequest, ReadBatchReply, ReadBatchRequest, RemoveRequest, SearchReply, SearchRequest,
-    SymlinkRequest, UnpackReply, Upload, WriteBatchReply, WriteBatchRequest, files_server::Files,
+    Chunk, DescribeReply, DescribeRequest, Empty, Entries, Entry, Fault, FindRequest, ListDirectoryRequest, Location,
+    MakeDirectoryRequest, MoveRequest, PlanReply, PlanRequest, ReadBatchReply, ReadBatchRequest, RemoveRequest,
+    SearchReply, SearchRequest, SymlinkRequest, UnpackReply, Upload, WriteBatchReply, WriteBatchRequest,
+    files_server::Files,
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Streaming};
@@ -30,6 +34,7 @@ use self::upload::Incoming;
 pub use self::{
     pack::{Packer, streamed},
     read::open_regular,
+    watchers::WatchersService,
     write::{Replacement, create_temporary, make_directories, temporary_name},
 };
 use crate::{
@@ -78,6 +83,7 @@ impl Files for FilesService {
             return Err(Fault::NotAFile.status(format!("{}/ names a directory; add the file's name", path.display())));
         }
         let mut replacement = Replacement::begin(&path, upload.mode, &user)?;
+        upload.attributes.iter().try_for_each(|(name, value)| replacement.set_attribute(name, value))?;
         while let Some(data) = upload.next().await? {
             replacement.write(&data)?;
         }
@@ -93,6 +99,13 @@ impl Files for FilesService {
         let request = request.into_inner();
         let (path, _) = self.locate(request.location.as_ref())?;
         blocking(move || entry::list(&path, request.limit, request.cursor.as_deref())).await.map(Response::new)
+    }
+
+    async fn describe(&self, request: Request<DescribeRequest>) -> Result<Response<DescribeReply>> {
+        let DescribeRequest { location, depth, cursor } = request.into_inner();
+        let (path, _) = self.locate(location.as_ref())?;
+        let work = move || details::describe(&path, depth, cursor.as_deref());
+        if depth == 0 { work() } else { blocking(work).await }.map(Response::new)
     }
 
     async fn remove(&self, request: Request<RemoveRequest>) -> Result<Response<Empty>> {

@@ -1,5 +1,6 @@
 //! Receives an upload, and tells one that is complete from one that was cut off.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
@@ -15,6 +16,7 @@ const QUEUED_MESSAGES: usize = 8;
 pub struct Incoming {
     pub location: Location,
     pub mode: Option<u32>,
+    pub attributes: BTreeMap<String, String>,
     messages: Streaming<Upload>,
     first_data: Option<Bytes>,
     complete: bool,
@@ -22,9 +24,9 @@ pub struct Incoming {
 
 impl Incoming {
     pub async fn open(mut messages: Streaming<Upload>) -> Result<Self> {
-        let Upload { location, mode, data, complete } = messages.message().await?.ok_or_else(cut_off)?;
+        let Upload { location, mode, data, complete, attributes } = messages.message().await?.ok_or_else(cut_off)?;
         let location = location.ok_or_else(|| invalid("an upload must begin with its location"))?;
-        Ok(Self { location, mode, messages, first_data: Some(data), complete })
+        Ok(Self { location, mode, attributes, messages, first_data: Some(data), complete })
     }
 
     /// `None` once all of it has arrived.

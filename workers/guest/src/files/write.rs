@@ -11,6 +11,7 @@ use std::{
 
 use nix::errno::Errno;
 use pinfold_protocol::guest::Fault;
+use xattr::FileExt;
 
 use super::{entry::PERMISSION_BITS, read::require_regular};
 use crate::{
@@ -22,16 +23,23 @@ pub const DEFAULT_FILE_MODE: u32 = 0o644;
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
 
+pub(super) const TEMPORARY_PREFIX: &str = ".pinfold-";
+/// Ends the temporary name of a file that replaces none, which a watcher could not tell otherwise.
+pub(super) const NEW_SUFFIX: &str = ".new";
+
 /// A name that nothing else has, not even in a copy of this sandbox that shares a folder with it.
 pub fn temporary_name() -> String {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     let nanos = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-    format!(".pinfold-{nanos:x}-{}", COUNT.fetch_add(1, Ordering::Relaxed))
+    format!("{TEMPORARY_PREFIX}{nanos:x}-{}", COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// A new file that only the agent can open.
 pub fn create_temporary(directory: &Path) -> io::Result<(File, PathBuf)> {
-    let path = directory.join(temporary_name());
+    create_private(directory.join(temporary_name()))
+}
+
+fn create_private(path: PathBuf) -> io::Result<(File, PathBuf)> {
     Ok((File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?, path))
 }
 
@@ -74,7 +82,8 @@ impl Replacement {
         if let Some(existing) = &existing {
             require_regular(existing, path)?;
         }
-        let (file, temporary) = create_temporary(make_parent(&target, user)?).attempt("write", path)?;
+        let name = temporary_name() + if existing.is_none() { NEW_SUFFIX } else { "" };
+        let (file, temporary) = create_private(make_parent(&target, user)?.join(name)).attempt("write", path)?;
         let owner = existing.as_ref().map_or((user.uid, user.gid), |existing| (existing.uid(), existing.gid()));
         let mode = mode.or(existing.map(|existing| existing.mode())).unwrap_or(DEFAULT_FILE_MODE) & PERMISSION_BITS;
         Ok(Self { file, temporary, target, owner, mode, renamed: false })
@@ -82,6 +91,12 @@ impl Replacement {
 
     pub fn write(&mut self, data: &[u8]) -> Result<()> {
         self.file.write_all(data).attempt("write", &self.target)
+    }
+
+    pub fn set_attribute(&mut self, name: &str, value: &str) -> Result<()> {
+        self.file.set_xattr(name, value.as_bytes()).map_err(|error| {
+            crate::fault::invalid(format!("could not set the metadata of {}: {error}", self.target.display()))
+        })
     }
 
     /// Returns the file's path, which differs from the one asked for if that is a link.

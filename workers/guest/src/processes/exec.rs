@@ -83,8 +83,8 @@ pub struct Exec {
 
 impl Exec {
     pub fn new(identity: Identity, pid: Pid, tree: TreeId, stdio: &mut Stdio, log: Log, started: SystemTime) -> Self {
-        let Description { argv, labels, .. } = &identity.description;
-        let strings = argv.len() + 2 * labels.len();
+        let Description { argv, labels, env, .. } = &identity.description;
+        let strings = argv.len() + 2 * (labels.len() + env.len());
         Self {
             record_bytes: size_of::<Self>() + identity.description.encoded_len() + strings * STRING_OVERHEAD_BYTES,
             identity,
@@ -163,6 +163,7 @@ impl Exec {
             started_at_unix_us: self.started_at_unix_us,
             ended_at_unix_us: outcome.map(|outcome| outcome.at_unix_us),
             pty: self.terminal.is_some(),
+            pid: self.pid.as_raw().unsigned_abs(),
             env_captured: outcome.and_then(|outcome| outcome.env_captured),
         }
     }

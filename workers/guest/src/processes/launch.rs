@@ -21,7 +21,7 @@ use crate::{
     users::User,
 };
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const DEFAULT_TERM: &str = "xterm-256color";
 /// In order of preference. They do not depend on `PATH`, which a call may replace.
 const SHELLS: [(&str, &str); 4] =

@@ -24,14 +24,24 @@ mod watchdog;
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
+use nix::sys::signal::{Signal, killpg};
 use pinfold_protocol::guest::{
     self as proto, CancelRequest, Empty, Event, GetRequest, InputRequest, ListReply, ListRequest, ResizeRequest,
-    StartRequest, WatchRequest, processes_server::Processes,
+    SignalRequest, StartRequest, WatchRequest, processes_server::Processes,
 };
 use tonic::{Request, Response};
 
-pub use self::{capture::report_env, table::Table, tree::all_processes};
-use crate::{fault::Result, network::Network, setup::Settings};
+pub use self::{
+    capture::report_env,
+    launch::DEFAULT_PATH,
+    table::Table,
+    tree::{TreeId, all_processes},
+};
+use crate::{
+    fault::{Result, invalid},
+    network::Network,
+    setup::Settings,
+};
 
 pub struct ProcessesService {
     pub table: Arc<Table>,
@@ -81,6 +91,17 @@ impl Processes for ProcessesService {
     async fn resize(&self, request: Request<ResizeRequest>) -> Result<Response<Empty>> {
         let request = request.into_inner();
         self.table.get(&request.id)?.resize(request.size.unwrap_or_default())?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn signal(&self, request: Request<SignalRequest>) -> Result<Response<Empty>> {
+        let SignalRequest { id, signal } = request.into_inner();
+        let signal = Signal::try_from(signal).map_err(|_| invalid(format!("there is no signal {signal}")))?;
+        let exec = self.table.get(&id)?;
+        if !exec.ended.is_cancelled() {
+            // It can only fail if the processes are gone already.
+            let _ = killpg(exec.pid, signal);
+        }
         Ok(Response::new(Empty {}))
     }
 

@@ -74,8 +74,9 @@ impl Records {
         for (&number, exec) in self.by_number.range(..request.cursor.unwrap_or(u64::MAX)).rev() {
             let labels = &exec.identity.description.labels;
             let wanted = request.status.is_none_or(|status| status == i32::from(exec.status()))
+                && request.pid.is_none_or(|pid| pid == exec.pid.as_raw().unsigned_abs())
                 && request.labels.iter().all(|(key, value)| labels.get(key) == Some(value));
-            if wanted && !page.push(exec.with_output(), number) {
+            if wanted && !page.push(if request.omit_output { exec.summary() } else { exec.with_output() }, number) {
                 break;
             }
         }

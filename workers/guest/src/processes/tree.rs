@@ -15,6 +15,7 @@ use std::{
 
 use nix::{
     mount::{MsFlags, mount},
+    sys::resource::{Resource, setrlimit},
     sys::signal::{Signal, kill, killpg},
     unistd::{Pid, getpgid},
 };
@@ -49,6 +50,17 @@ impl TreeId {
         let number = cgroups.lines().find_map(|line| line.split_once(&marker)?.1.parse().ok());
         let tracked = number.map(Self::Cgroup).or_else(|| marks::of(pid).map(Self::Marked));
         tracked.or_else(|| getpgid(Some(pid)).ok().map(Self::ProcessGroup))
+    }
+
+    /// Makes this process, and those that it starts, end with the tree. A process group cannot be joined.
+    pub fn join(self) -> io::Result<()> {
+        match self {
+            Self::Cgroup(number) => {
+                File::options().write(true).open(directory(number).join("cgroup.procs"))?.write_all(b"0")
+            }
+            Self::Marked(mark) => Ok(setrlimit(Resource::RLIMIT_LOCKS, mark, mark)?),
+            Self::ProcessGroup(_) => Ok(()),
+        }
     }
 
     /// For a process group, only its leader.

@@ -50,8 +50,7 @@ pub(super) async fn start_exec(
         }
         None => (ExecId::generate(), Vec::new()),
     };
-    let mut request =
-        proto::StartRequest { id: id.to_string(), fingerprint: fingerprint.into(), ..start_request(body)? };
+    let request = proto::StartRequest { id: id.to_string(), fingerprint: fingerprint.into(), ..start_request(body)? };
     let deadline = match (request.wait, request.timeout_ms) {
         (false, _) => QUICK,
         (true, Some(timeout_ms)) => Duration::from_millis(timeout_ms) + QUICK,
@@ -65,8 +64,21 @@ pub(super) async fn start_exec(
         started_at_unix_us: Utc::now().timestamp_micros(),
         ..Default::default()
     });
-    let mut started = guest.audit_start(id.clone(), &mut request).await?;
-    if let Err(refusal) = check_programs(&guest, &request) {
+    match (launch(&guest, id, request, deadline).await?, requested) {
+        (Err(Failure::Stopped(reason)), Some(requested)) => Ok(Json(guest.lost(guest.exec(requested)?, reason))),
+        (answer, _) => Ok(Json(guest.exec(answer?)?)),
+    }
+}
+
+/// Records the start and asks for it. The inner result is the agent's answer.
+pub(super) async fn launch(
+    guest: &Guest,
+    id: ExecId,
+    mut request: proto::StartRequest,
+    deadline: Duration,
+) -> Result<Result<proto::Exec, Failure>, Problem> {
+    let mut started = guest.audit_start(id, &mut request).await?;
+    if let Err(refusal) = check_programs(guest, &request) {
         if let Some(attempt) = started.attempt.take() {
             started.registry.audit.settle(&attempt, Outcome::Refused(Code::ProgramNotAllowed.as_str()));
         }
@@ -74,10 +86,7 @@ pub(super) async fn start_exec(
     }
     let answer = guest.ask(deadline, guest.processes().start(request)).await;
     started.answered(&answer);
-    match (answer, requested) {
-        (Err(Failure::Stopped(reason)), Some(requested)) => Ok(Json(guest.lost(guest.exec(requested)?, reason))),
-        (answer, _) => Ok(Json(guest.exec(answer?)?)),
-    }
+    Ok(answer)
 }
 
 fn check_programs(guest: &Guest, request: &proto::StartRequest) -> Result<(), String> {
@@ -92,7 +101,7 @@ fn check_programs(guest: &Guest, request: &proto::StartRequest) -> Result<(), St
     })
 }
 
-fn start_request(body: StartExec) -> Result<proto::StartRequest, Invalid> {
+pub(super) fn start_request(body: StartExec) -> Result<proto::StartRequest, Invalid> {
     let StartExec { command, argv, cwd, env, user, stdin, timeout_seconds, labels, background, pty, task_group_id } =
         body;
     match (&command, &argv) {
@@ -118,7 +127,13 @@ fn start_request(body: StartExec) -> Result<proto::StartRequest, Invalid> {
         Pty::Size(size) => Some(size),
     };
     Ok(proto::StartRequest {
-        description: Some(proto::Description { command, argv: argv.unwrap_or_default(), labels, task_group_id }),
+        description: Some(proto::Description {
+            command,
+            argv: argv.unwrap_or_default(),
+            labels,
+            task_group_id,
+            ..Default::default()
+        }),
         cwd,
         user,
         env,
@@ -154,7 +169,7 @@ pub(super) async fn list_execs(guest: Guest, query: LabelQuery<ExecListQuery>) -
         // A sandbox that can be asked has lost nothing.
         Some(ExecStatus::Lost) => return Ok(Json(Page { items: Vec::new(), next_cursor: None })),
     };
-    let request = proto::ListRequest { limit, cursor, labels, status: status.map(Into::into) };
+    let request = proto::ListRequest { limit, cursor, labels, status: status.map(Into::into), ..Default::default() };
     let listed = guest.ask(QUICK, guest.processes().list(request)).await?;
     let items = listed.execs.into_iter().map(|exec| guest.exec(exec)).collect::<Result<_, _>>()?;
     Ok(Json(Page::new(items, listed.next_cursor.map(u64::to_be_bytes))))

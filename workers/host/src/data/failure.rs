@@ -28,6 +28,9 @@ impl From<Departure> for Failure {
 impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
         match failure {
+            Failure::Refused(fault @ Fault::UnknownUser, message) => {
+                Self { field: Some("user".into()), ..Self::new(code(fault), message) }
+            }
             Failure::Refused(fault, message) => Self::new(code(fault), message),
             Failure::Stopped(reason) => Self {
                 stop_reason: Some(reason),
@@ -55,7 +58,8 @@ impl From<Failure> for Problem {
 pub(super) fn code(fault: Fault) -> Code {
     match fault {
         Fault::Unspecified => Code::SandboxUnresponsive,
-        Fault::InvalidRequest => Code::InvalidRequest,
+        Fault::InvalidRequest | Fault::UnknownUser => Code::InvalidRequest,
+        Fault::LimitReached => Code::LimitReached,
         Fault::ExecNotFound => Code::ExecNotFound,
         Fault::ExecConflict => Code::IdempotencyConflict,
         Fault::StdinClosed => Code::StdinClosed,

@@ -13,6 +13,7 @@ use pinfold_domain::{
 use pinfold_protocol::{
     guest::{
         self as proto, Fault, Location, StartRequest, files_client::FilesClient, processes_client::ProcessesClient,
+        watchers_client::WatchersClient,
     },
     link::{Link, LinkError, Service, Stream},
 };
@@ -176,6 +177,10 @@ impl Guest {
 
     pub fn files(&self) -> FilesClient<Channel> {
         self.call.files()
+    }
+
+    pub fn watchers(&self) -> WatchersClient<Channel> {
+        self.call.watchers()
     }
 
     /// `None` if every program is allowed, as it is for what Pinfold runs itself.

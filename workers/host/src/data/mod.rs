@@ -5,6 +5,8 @@
 
 mod audited;
 mod batches;
+mod code;
+mod e2b;
 mod events;
 mod execs;
 mod failure;
@@ -69,6 +71,11 @@ fn routes() -> OpenApiRouter<Registry> {
         .routes(routes!(batches::write_batch))
         .routes(routes!(batches::plan_files))
         .routes(routes!(batches::read_batch))
+        .routes(routes!(code::run_code))
+        .routes(routes!(code::create_code_context, code::list_code_contexts))
+        .routes(routes!(code::delete_code_context))
+        .routes(routes!(code::restart_code_context))
+        .routes(routes!(code::interrupt_code_context))
         .routes(routes!(sealed::connect_sealed))
 }
 
@@ -91,8 +98,11 @@ pub(crate) fn relayed(registry: Registry) -> Router {
     let metrics = async |State(registry): State<Registry>, Path(SandboxPath { id })| {
         Json(SandboxMetrics { samples: registry.meters.history(&id) })
     };
-    let routes =
-        Router::from(routes()).merge(ports::by_path()).merge(ports::by_host()).route(METRICS_PATH, get(metrics));
+    let routes = Router::from(routes())
+        .merge(ports::by_path())
+        .merge(ports::by_host())
+        .merge(e2b::routes())
+        .route(METRICS_PATH, get(metrics));
     with_conventions(routes.route_layer(from_fn(audited::actor_from_server)).with_state(registry))
 }
 

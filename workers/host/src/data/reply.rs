@@ -11,7 +11,7 @@ use pinfold_protocol::guest as proto;
 use super::{failure::Failure, text};
 
 /// A file may carry any time at all, and RFC 3339 has only the years 0 to 9999.
-fn time(unix_us: i64) -> DateTime<Utc> {
+pub(super) fn time(unix_us: i64) -> DateTime<Utc> {
     const YEAR_1: i64 = -62_135_596_800_000_000;
     const YEAR_10000: i64 = 253_402_300_800_000_000;
     DateTime::from_timestamp_micros(unix_us.clamp(YEAR_1, YEAR_10000 - 1)).unwrap_or_default()
@@ -24,7 +24,7 @@ pub(super) fn exec(exec: proto::Exec) -> Result<Exec, Failure> {
         proto::Status::TimedOut => ExecStatus::TimedOut,
         proto::Status::Cancelled => ExecStatus::Cancelled,
     };
-    let proto::Description { command, argv, labels, task_group_id } = exec.description.unwrap_or_default();
+    let proto::Description { command, argv, labels, task_group_id, .. } = exec.description.unwrap_or_default();
     let (stdout, stderr) = (exec.stdout.unwrap_or_default(), exec.stderr.unwrap_or_default());
     let ((stdout_text, stdout_cut), (stderr_text, stderr_cut)) = (text::excerpt(&stdout), text::excerpt(&stderr));
     Ok(Exec {

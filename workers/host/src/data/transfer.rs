@@ -39,7 +39,10 @@ const UPLOAD_SILENCE: Duration = Duration::from_secs(300);
     responses((status = 200, description = "The bytes", body = RawBytes, content_type = "application/octet-stream")),
 )]
 pub(super) async fn read_file(guest: Guest, Query(query): Query<PathQuery>) -> Result<Response, Problem> {
-    let location = location("path", query.path, query.user)?;
+    read(guest, location("path", query.path, query.user)?).await
+}
+
+pub(super) async fn read(guest: Guest, location: proto::Location) -> Result<Response, Problem> {
     guest.audit_read(FileRead::Read, &location)?;
     let chunks = guest.ask(QUICK, guest.files().read(location)).await?;
     download(guest, chunks, "application/octet-stream").await
@@ -60,10 +63,20 @@ pub(super) async fn write_file(
     body: Body,
 ) -> Result<Json<FileEntry>, Problem> {
     let (location, mode) = (location("path", query.path, query.user)?, mode(query.mode)?);
+    write(&guest, location, proto::Upload { mode, ..Default::default() }, body).await.map(Json)
+}
+
+/// `first` has the file's settings.
+pub(super) async fn write(
+    guest: &Guest,
+    location: proto::Location,
+    first: proto::Upload,
+    body: Body,
+) -> Result<FileEntry, Problem> {
     guest.audit_write(FileWrite::Write, &location, None)?;
-    let first = proto::Upload { location: Some(location), mode, ..Default::default() };
+    let first = proto::Upload { location: Some(location), ..first };
     let (sender, messages) = channel();
-    Ok(Json(reply::entry(upload(&guest, first, body, sender, guest.files().write(messages)).await?)))
+    Ok(reply::entry(upload(guest, first, body, sender, guest.files().write(messages)).await?))
 }
 
 /// Download a tree as a tar stream

@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pinfold_credentials::Secrets;
+use pinfold_credentials::{AddedHeaders, Secrets};
 use pinfold_domain::{
     SandboxId, TeamId, TextMap,
     policy::{CompiledPolicy, Context, Judge, PackageSource},
@@ -37,6 +37,7 @@ struct Narrowing {
     traceparent: Option<String>,
     policy: Option<Arc<CompiledPolicy>>,
     labels: TextMap,
+    headers: AddedHeaders,
 }
 
 /// `None` stands for a grant that this build cannot read. It replaces the last one all the same, and allows nothing.
@@ -102,7 +103,9 @@ impl Narrowing {
             None => None,
         };
         let parents = grant.parents.iter().map(Self::parse).collect::<Option<_>>()?;
+        let headers = grant.headers_json.as_deref().map(serde_json::from_str).transpose().ok()?;
         Some(Self {
+            headers: headers.as_ref().map(AddedHeaders::new).unwrap_or_default(),
             traceparent: grant.traceparent.clone(),
             id: grant.sandbox_id.parse().ok()?,
             parents,
@@ -166,7 +169,7 @@ impl GrantTable {
             };
             Some(Judge::new(team.policy.clone(), policy.clone(), context).under(above))
         });
-        Some(Grant { judge: judge?, secrets: team.secrets.clone() })
+        Some(Grant { judge: judge?, secrets: own.headers.masked_by(&team.secrets), headers: own.headers.clone() })
     }
 
     /// A team's secrets go with its last sandbox.

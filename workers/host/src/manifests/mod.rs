@@ -6,13 +6,16 @@
 mod inputs;
 mod mounts;
 mod quota;
+mod volume_files;
 mod volumes;
 mod writer;
 
 use std::path::{Path, PathBuf};
 
 pub(crate) use mounts::{bind_read_only, detach, make_open_dir, oci_mount, prepare, unmount};
-use pinfold_protocol::worker::{Attachments, VolumeMount, volumes_server::VolumesServer};
+use pinfold_protocol::worker::{
+    Attachments, VolumeMount, volume_files_server::VolumeFilesServer, volumes_server::VolumesServer,
+};
 pub(crate) use quota::overfilled;
 use serde::{Deserialize, Serialize};
 use volumes::Volumes;
@@ -60,6 +63,10 @@ impl Manifests {
     /// `volumes_dir` is on the filesystem that the namespace's workers share.
     pub fn new(volumes_dir: Option<PathBuf>) -> Self {
         Self { volumes: Volumes::at(volumes_dir) }
+    }
+
+    pub fn files_service(&self) -> VolumeFilesServer<Volumes> {
+        VolumeFilesServer::new(self.volumes.clone())
     }
 
     pub fn service(&self) -> VolumesServer<Volumes> {

@@ -133,7 +133,7 @@ impl VolumeFolder {
         self.open(Path::new(subpath), true)
     }
 
-    fn open(&self, subpath: &Path, make: bool) -> Result<OpenFolder, AttachError> {
+    pub fn open(&self, subpath: &Path, make: bool) -> Result<OpenFolder, AttachError> {
         let in_the_way = || {
             let subpath = subpath.display();
             AttachError::Refused(format!("`{subpath}` in the volume is not a folder: a file or a link is in the way"))

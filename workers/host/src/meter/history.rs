@@ -1,6 +1,6 @@
-//! A sandbox's latest CPU and memory samples, for charts.
+//! A sandbox's latest samples of CPU, memory and disk, for charts.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use chrono::Utc;
 use pinfold_contract::stats::MetricSample;
@@ -18,7 +18,7 @@ pub(super) struct History {
 }
 
 impl History {
-    pub fn record(&mut self, cpu_time: Duration, memory_bytes: u64) {
+    pub fn record(&mut self, cpu_time: Duration, memory_bytes: u64, disk_file: Option<&Path>) {
         let cpu = match self.last {
             Some((at, _)) if at.elapsed() < SPACING => return,
             Some((at, before)) => cpu_time.saturating_sub(before).div_duration_f64(at.elapsed()),
@@ -28,7 +28,8 @@ impl History {
         if self.samples.len() == KEPT {
             self.samples.pop_front();
         }
-        self.samples.push_back(MetricSample { at: Utc::now(), cpu, memory_bytes });
+        let disk_bytes = disk_file.and_then(|file| file.metadata().ok()).map_or(0, |file| file.blocks() * 512);
+        self.samples.push_back(MetricSample { at: Utc::now(), cpu, memory_bytes, disk_bytes });
     }
 
     pub fn samples(&self) -> Vec<MetricSample> {

@@ -46,6 +46,7 @@ pub(crate) struct Subject {
     pub resources: Resources,
     pub cgroup: Cgroup,
     pub frozen: watch::Receiver<bool>,
+    pub disk_file: Option<std::path::PathBuf>,
 }
 
 /// It measures nothing and allows everything until [`Meters`] starts it.
@@ -86,11 +87,14 @@ pub(crate) struct Unaffordable;
 impl Running {
     /// A cgroup that cannot be read ends its sandbox, which its supervisor sees to.
     fn sample(&mut self) {
-        let Some(Subject { cgroup, frozen, .. }) = self.subject.as_ref().filter(|_| !self.books.closed) else { return };
+        let Some(Subject { cgroup, frozen, disk_file, .. }) = self.subject.as_ref().filter(|_| !self.books.closed)
+        else {
+            return;
+        };
         let (Ok(cpu), Ok(memory_bytes)) = (cgroup.cpu_time(), cgroup.held_memory_bytes()) else { return };
         self.books.sample(Utc::now(), cpu, memory_bytes, !self.halted);
         self.memory_bytes = memory_bytes;
-        self.history.record(cpu, memory_bytes);
+        self.history.record(cpu, memory_bytes, disk_file.as_deref());
         self.active |= !*frozen.borrow();
         self.halted = self.books.is_starved() && (self.halted || *frozen.borrow());
     }

@@ -9,7 +9,7 @@ use pinfold_protocol::{
     guest::{
         Access, ActivityReply, ConfigureRequest, Empty, Exec, GetRequest, MAX_REPLY_BYTES, NetworkSetup, SealKeys,
         SealRequest, control_client::ControlClient, files_client::FilesClient, network_client::NetworkClient,
-        processes_client::ProcessesClient, setup_client::SetupClient,
+        processes_client::ProcessesClient, setup_client::SetupClient, watchers_client::WatchersClient,
     },
     link::{End, Link, LinkError, Service, Stream},
     splice::{REJOIN, Splice},
@@ -95,6 +95,10 @@ impl Agent {
 
     pub fn files(&self) -> FilesClient<Channel> {
         FilesClient::new(self.data.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+    }
+
+    pub fn watchers(&self) -> WatchersClient<Channel> {
+        WatchersClient::new(self.data.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub async fn configure(&self, request: ConfigureRequest) -> Result<(), Status> {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use pinfold_contract::{Code, Problem, token::Claims};
 use pinfold_domain::{SandboxId, TeamId, limits};
 use pinfold_protocol::{
-    guest::{files_client::FilesClient, processes_client::ProcessesClient},
+    guest::{files_client::FilesClient, processes_client::ProcessesClient, watchers_client::WatchersClient},
     link::Link,
 };
 use tokio::time::timeout;
@@ -51,6 +51,10 @@ impl Call {
 
     pub fn files(&self) -> FilesClient<Channel> {
         self.agent().files()
+    }
+
+    pub fn watchers(&self) -> WatchersClient<Channel> {
+        self.agent().watchers()
     }
 
     pub fn link(&self) -> Link {

@@ -159,6 +159,14 @@ impl Registry {
         }
         let (agent, blobs) = (self.wake(sandbox).await?, request.blobs.clone().unwrap_or_default());
         let image = self.host.images.export(&sandbox.record().image, agent.data(), &blobs, &self.storage).await?;
+        if request.hold {
+            // Its commands will not come back.
+            self.audit
+                .open_execs_of(&sandbox.id)
+                .iter()
+                .for_each(|exec| self.audit.settle(exec, crate::audit::Outcome::Lost(None)));
+            let _ = timeout(AUDIT_WAIT, self.audit.shipped(false)).await;
+        }
         saved(&image, image.layers.last().map_or(0, |layer| layer.size))
     }
 

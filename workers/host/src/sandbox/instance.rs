@@ -237,7 +237,8 @@ impl Sandbox {
 
     pub fn as_subject(&self) -> Subject {
         let (resources, frozen) = (self.read(|record| record.resources), self.frozen.subscribe());
-        Subject { id: self.id.clone(), epoch: self.epoch, resources, cgroup: self.cgroup.clone(), frozen }
+        let disk_file = self.read(|record| record.process.as_ref()?.disk_file.clone());
+        Subject { id: self.id.clone(), epoch: self.epoch, resources, cgroup: self.cgroup.clone(), frozen, disk_file }
     }
 
     /// False if the lease has lapsed or the meter stays starved, in which case nothing may run.

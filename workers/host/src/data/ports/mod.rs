@@ -99,7 +99,7 @@ fn split_target(uri: &Uri, route: PortRoute) -> Result<(String, Uri), Problem> {
     Ok((prefix.to_owned(), target.map_err(|_| Problem::new(Code::MalformedRequest, "the path is not valid"))?))
 }
 
-async fn connect(guest: &Guest, port: u16) -> Result<Stream, Problem> {
+pub(super) async fn connect(guest: &Guest, port: u16) -> Result<Stream, Problem> {
     if guest.relays_port(port) {
         return Err(unreachable(port, "the sandbox's agent keeps it for a package source"));
     }
@@ -115,7 +115,7 @@ async fn connect(guest: &Guest, port: u16) -> Result<Stream, Problem> {
 }
 
 /// It has no deadline, since the answer is up to a user's program. It ends when the caller hangs up.
-async fn exchange(guest: &Guest, stream: Stream, request: Request, port: u16) -> Result<Response, Problem> {
+pub(super) async fn exchange(guest: &Guest, stream: Stream, request: Request, port: u16) -> Result<Response, Problem> {
     let attempt = async {
         let (mut sender, connection) =
             http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;

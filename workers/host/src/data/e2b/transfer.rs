@@ -1,0 +1,133 @@
+//! E2B's `/files`: downloads, and uploads as one body or as a form.
+
+use axum::{
+    body::Body,
+    http::{HeaderMap, HeaderValue, header},
+    response::Response,
+};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use pinfold_contract::{
+    Code, Problem,
+    e2b::gunzip,
+    extract::{Json, Query},
+};
+use pinfold_domain::{Invalid, TextMap, validate};
+use pinfold_protocol::guest as proto;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{User, entries::METADATA_PREFIX};
+use crate::data::{guest::Guest, transfer};
+
+const METADATA_HEADER: &str = "x-metadata-";
+const FILES_PER_FORM: usize = 10_000;
+
+#[derive(Deserialize)]
+pub(super) struct FileQuery {
+    path: Option<String>,
+    username: Option<String>,
+}
+
+pub(super) async fn download(guest: Guest, Query(query): Query<FileQuery>) -> Result<Response, Problem> {
+    let path = query.path.unwrap_or_default();
+    let mut response = transfer::read(guest, User(query.username).locate(&path)?).await?;
+    let name = utf8_percent_encode(path.rsplit('/').next().unwrap_or_default(), NON_ALPHANUMERIC);
+    let disposition = HeaderValue::try_from(format!("attachment; filename*=UTF-8''{name}"));
+    response.headers_mut().extend(disposition.map(|value| (header::CONTENT_DISPOSITION, value)));
+    Ok(response)
+}
+
+pub(super) async fn upload(
+    guest: Guest,
+    Query(query): Query<FileQuery>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Value>, Problem> {
+    let (user, metadata) = (User(query.username), metadata(&headers)?);
+    let write = async |path: Option<&str>, body| {
+        let location = user.locate(path.ok_or_else(|| Invalid::new("path", "is required"))?)?;
+        let attributes =
+            metadata.iter().map(|(key, value)| (format!("{METADATA_PREFIX}{key}"), value.clone())).collect();
+        let entry = transfer::write(&guest, location, proto::Upload { attributes, ..Default::default() }, body).await?;
+        Ok::<_, Problem>(json!({"name": entry.name, "path": entry.path, "type": "file", "metadata": metadata}))
+    };
+    let body = match headers.get(header::CONTENT_ENCODING).map(HeaderValue::as_bytes) {
+        None | Some(b"identity") => body,
+        Some(b"gzip") => gunzip(body).await?,
+        Some(_) => return Err(Invalid::new("Content-Encoding", "must be `gzip` or left out").into()),
+    };
+    let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if !content_type.starts_with("multipart/") {
+        return Ok(Json(json!([write(query.path.as_deref(), body).await?])));
+    }
+    let malformed = |error| Problem::new(Code::MalformedRequest, format!("the form could not be read: {error}"));
+    let (body, allowance) = form::paced(body);
+    let mut form = multer::Multipart::new(body, multer::parse_boundary(content_type).map_err(malformed)?);
+    let mut written = Vec::new();
+    while let Some(part) = form.next_field().await.map_err(malformed)? {
+        if part.name() != Some("file") {
+            continue;
+        }
+        if written.len() == FILES_PER_FORM {
+            return Err(Invalid::new(
+                "file",
+                format!("may occur {FILES_PER_FORM} times in a form; those were written"),
+            )
+            .into());
+        }
+        let path = query.path.clone().or(part.file_name().map(str::to_owned));
+        written.push(write(path.as_deref(), allowance.renewed_by(part)).await?);
+    }
+    Ok(Json(written.into()))
+}
+
+fn metadata(headers: &HeaderMap) -> Result<TextMap, Invalid> {
+    let pairs = headers.iter().filter_map(|(name, value)| {
+        Some((
+            name.as_str().strip_prefix(METADATA_HEADER)?.to_owned(),
+            String::from_utf8_lossy(value.as_bytes()).into(),
+        ))
+    });
+    let metadata = pairs.collect();
+    validate::labels("metadata", &metadata).map(|()| metadata)
+}
+
+/// Bounds what the form's parser holds. It would otherwise read all that has arrived, and any amount of headers.
+mod form {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    };
+
+    use axum::{BoxError, body::Body};
+    use bytes::Bytes;
+    use futures::{Stream, TryStreamExt};
+
+    /// What may be read without any of it turning out to be a file's content.
+    const UNCLAIMED_BYTES: usize = 16 << 20;
+
+    pub struct Allowance(Arc<AtomicUsize>);
+
+    pub fn paced(body: Body) -> (impl Stream<Item = Result<Bytes, BoxError>> + Send + 'static, Allowance) {
+        let unclaimed = Arc::new(AtomicUsize::new(0));
+        let allowance = Allowance(unclaimed.clone());
+        let chunks = body.into_data_stream().map_err(BoxError::from).and_then(move |chunk| {
+            let is_over = unclaimed.fetch_add(chunk.len(), Relaxed) > UNCLAIMED_BYTES;
+            async move {
+                // The parser reads on until it is told to wait.
+                tokio::task::yield_now().await;
+                if is_over { Err("too much of it is no file's content".into()) } else { Ok(chunk) }
+            }
+        });
+        (chunks, allowance)
+    }
+
+    impl Allowance {
+        pub fn renewed_by(&self, part: multer::Field<'static>) -> Body {
+            let unclaimed = self.0.clone();
+            Body::from_stream(part.inspect_ok(move |chunk| {
+                unclaimed.fetch_sub(chunk.len(), Relaxed);
+            }))
+        }
+    }
+}
