@@ -4,7 +4,7 @@ use axum::response::{IntoResponse, Response};
 use pinfold_audit::AuditError;
 use pinfold_contract::{Chain, Code, Problem};
 use pinfold_domain::Invalid;
-use pinfold_fleet::FleetError;
+use pinfold_fleet::{FleetError, manifests::VolumeError};
 use pinfold_store::StoreError;
 
 use crate::KeyError;
@@ -50,6 +50,16 @@ impl From<FleetError> for ApiError {
         match error {
             FleetError::Store(error) => error.into(),
             other => Self(Problem::new(Code::Unavailable, format!("{}; try again", Chain(&other)))),
+        }
+    }
+}
+
+impl From<VolumeError> for ApiError {
+    fn from(error: VolumeError) -> Self {
+        match error {
+            VolumeError::Refused(reason) => Self(Problem::new(Code::NotADirectory, reason)),
+            VolumeError::NoWorker => Self(Problem::new(Code::Unavailable, format!("{error}; try again when one has"))),
+            VolumeError::Fleet(error) => error.into(),
         }
     }
 }

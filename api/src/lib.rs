@@ -1,8 +1,10 @@
-//! The control plane's HTTP routes: authentication, the REST resources, and the relay to workers' data routes.
+//! The control plane's HTTP routes: authentication, the REST resources, the relay to workers' data routes, and
+//! the adapter for E2B's clients.
 
 mod auth;
 mod authority;
 mod console;
+mod e2b;
 mod error;
 mod idempotency;
 mod keys;
@@ -43,6 +45,7 @@ struct Services {
     audit: Audit,
     keys: Keys,
     scopes: auth::ScopeCache,
+    e2b: e2b::Adapter,
     placements: relay::PlacementCache,
     preview_domain: Option<PreviewDomain>,
     oidc: Option<Oidc>,
@@ -89,6 +92,7 @@ pub fn service(
         audit,
         keys,
         scopes,
+        e2b: e2b::Adapter::new(preview_domain.clone()),
         placements,
         preview_domain,
         oidc,
@@ -106,5 +110,6 @@ pub fn service(
         .route(pinfold_protocol::worker::CONNECT_PATH, get(routes::connect_worker))
         .layer(middleware::map_request(session::team_from_query));
     let api = pinfold_contract::http::with_conventions(routes.with_state(app.clone()).merge(linked_objects));
-    Ok(preview_hosts::add(api.layer(middleware::from_fn_with_state(app.clone(), console::serve)), app))
+    let pages = preview_hosts::add(api.layer(middleware::from_fn_with_state(app.clone(), console::serve)), app.clone());
+    Ok(e2b::add(pages, app))
 }

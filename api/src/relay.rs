@@ -18,10 +18,11 @@ use pinfold_contract::{
     Code, Problem,
     audit::ACTOR_HEADER,
     extract::{Path, bearer},
+    stats::{METRICS_PATH, SandboxMetrics},
     token::Claims,
 };
 use pinfold_domain::{Role, SandboxId, SandboxState, TeamId, WorkerId, audit::Actor, preview::HOSTED_PREFIX};
-use pinfold_store::Scope;
+use pinfold_store::{SandboxRow, Scope};
 use serde::Deserialize;
 use tokio::time::sleep;
 use utoipa::openapi::OpenApi;
@@ -44,6 +45,7 @@ const ATTEMPTS: u32 = 3;
 /// Many sandboxes that are woken at once can keep every connection to the database busy for a while.
 const DATABASE_PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
+const METRICS_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 struct SandboxPath {
@@ -109,8 +111,21 @@ pub async fn deliver(
     )
 }
 
+/// A running sandbox's samples. Asking does not wake it.
+pub async fn metrics(app: &App, sandbox: &SandboxRow, actor: &Actor) -> ApiResult<SandboxMetrics> {
+    let request = Request::get(METRICS_PATH.replace("{id}", sandbox.id.as_str())).header(header::HOST, "worker");
+    let (mut parts, body) = request.body(Body::empty()).map_err(|error| Problem::internal(&error))?.into_parts();
+    name_actor(&mut parts, actor)?;
+    let reply =
+        axum::body::to_bytes(forward(app, &sandbox.worker_id, parts, body).await?.into_body(), METRICS_BYTES).await;
+    match reply.ok().and_then(|json| serde_json::from_slice(&json).ok()) {
+        Some(metrics) => Ok(metrics),
+        None => refuse(Code::Unavailable, "the worker gave no samples; try again"),
+    }
+}
+
 /// This replaces every value that the caller sent.
-pub fn name_actor(parts: &mut Parts, actor: &Actor) -> ApiResult<()> {
+fn name_actor(parts: &mut Parts, actor: &Actor) -> ApiResult<()> {
     parts.headers.insert(ACTOR_HEADER, actor.to_json().try_into().map_err(|error| Problem::internal(&error))?);
     Ok(())
 }
@@ -170,7 +185,7 @@ async fn relocate(app: &App, id: &SandboxId, team: &TeamId, left: &WorkerId) -> 
 }
 
 /// Each request gets a stream of its own, so a slow one holds up no other, and hanging up reaches the worker.
-pub async fn forward(app: &App, worker: &WorkerId, mut parts: Parts, body: Body) -> ApiResult<Response> {
+async fn forward(app: &App, worker: &WorkerId, mut parts: Parts, body: Body) -> ApiResult<Response> {
     let stream = app.fleet.open_relay(worker).await?;
     let withheld = withheld_headers(parts.uri.path());
     let caller_upgrade = parts.extensions.remove::<hyper::upgrade::OnUpgrade>();

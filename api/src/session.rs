@@ -83,8 +83,8 @@ impl Browser {
 
     pub fn get(&self, cookie: Cookie) -> Option<&str> {
         let name = self.name(cookie);
-        let lines = self.headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|b| *b == b';'));
-        lines.filter_map(|pair| str::from_utf8(pair).ok()).find_map(|pair| pair.trim().strip_prefix(&name))
+        let lines = self.headers.get_all(header::COOKIE).iter().flat_map(crate::preview_hosts::cookies::parts);
+        lines.filter_map(|pair| str::from_utf8(pair).ok()).find_map(|pair| pair.strip_prefix(&name))
     }
 
     pub fn session(&self) -> Option<TokenHash> {

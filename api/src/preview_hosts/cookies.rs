@@ -47,7 +47,7 @@ pub fn confine(headers: &mut HeaderMap, domain: &PreviewDomain) {
     }
 }
 
-fn parts(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+pub fn parts(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     value.as_bytes().split(|byte| *byte == b';').map(<[u8]>::trim_ascii).filter(|part| !part.is_empty())
 }
 

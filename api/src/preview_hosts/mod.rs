@@ -1,6 +1,6 @@
 //! Requests to preview hosts. Every path there belongs to the sandbox, so none of them reaches the API's routes.
 
-mod cookies;
+pub mod cookies;
 
 use axum::{
     Extension, Router,
@@ -17,7 +17,7 @@ use pinfold_contract::{
     http::{OwnOrigin, with_conventions},
 };
 use pinfold_domain::{
-    ApiKey,
+    ApiKey, TeamId,
     audit::Actor,
     preview::{HOSTED_PREFIX, Link, PreviewDomain, PreviewHost, TOKEN_HEADER, TOKEN_NAME},
 };
@@ -84,15 +84,8 @@ async fn serve(State(app): State<App>, visit: Option<Extension<Visit>>, request:
         (StatusCode::SEE_OTHER, [location, (header::CACHE_CONTROL, "no-store".to_owned())]).into_response()
     } else {
         prepare(&app, &mut parts.headers, &domain, &host);
-        let uri = format!("{HOSTED_PREFIX}/v1/sandboxes/{}/ports/{}{target}", host.sandbox, host.port);
-        parts.uri = uri.parse().map_err(|_| Problem::new(Code::MalformedRequest, "the path is too long"))?;
-        let actor = Actor::SandboxToken { key_id: link.key_id };
-        let mut response = relay::deliver(&app, &host.sandbox, &link.team, actor, parts, body).await?;
-        cookies::confine(response.headers_mut(), &domain);
-        if !response.headers().contains_key(Problem::CODE_HEADER) {
-            response.extensions_mut().insert(OwnOrigin);
-        }
-        response
+        let (request, actor) = (Request::from_parts(parts, body), Actor::SandboxToken { key_id: link.key_id });
+        pass_on(&app, &domain, &host, &target, &link.team, actor, request).await?
     };
     if let Some(cookie) = cookie {
         response.headers_mut().append(header::SET_COOKIE, cookie);
@@ -100,7 +93,36 @@ async fn serve(State(app): State<App>, visit: Option<Extension<Visit>>, request:
     Ok(response)
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+/// Gives a prepared request to the port's server, as if that had the host to itself.
+pub async fn pass_on(
+    app: &App,
+    domain: &PreviewDomain,
+    host: &PreviewHost,
+    target: &str,
+    team: &TeamId,
+    actor: Actor,
+    request: Request,
+) -> ApiResult<Response> {
+    let (mut parts, body) = request.into_parts();
+    let uri = format!("{HOSTED_PREFIX}/v1/sandboxes/{}/ports/{}{target}", host.sandbox, host.port);
+    parts.uri = uri.parse().map_err(|_| Problem::new(Code::MalformedRequest, "the path is too long"))?;
+    let mut response = relay::deliver(app, &host.sandbox, team, actor, parts, body).await?;
+    cookies::confine(response.headers_mut(), domain);
+    if !response.headers().contains_key(Problem::CODE_HEADER) {
+        response.extensions_mut().insert(OwnOrigin);
+    }
+    Ok(response)
+}
+
+/// Whether the request carries the token of a preview link, in any of its places.
+pub fn has_token(request: &Request) -> bool {
+    let cookies = request.headers().get_all(header::COOKIE);
+    take_token(request.uri()).1.is_some()
+        || request.headers().contains_key(TOKEN_HEADER)
+        || cookies.iter().any(|line| String::from_utf8_lossy(line.as_bytes()).contains(TOKEN_NAME))
+}
+
+pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
@@ -123,7 +145,7 @@ fn is_from_elsewhere(headers: &HeaderMap, domain: &PreviewDomain, host: &Preview
 }
 
 /// The server in the sandbox sees the request as the browser made it, less anything that opens Pinfold.
-fn prepare(app: &App, headers: &mut HeaderMap, domain: &PreviewDomain, host: &PreviewHost) {
+pub fn prepare(app: &App, headers: &mut HeaderMap, domain: &PreviewDomain, host: &PreviewHost) {
     let is_pinfolds = |credential: &str| {
         // A token that has expired, or is another sandbox's, is refused with another code.
         let is_token =

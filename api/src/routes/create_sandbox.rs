@@ -13,7 +13,7 @@ use pinfold_domain::{
     snapshot::retention, validate,
 };
 use pinfold_fleet::Handover;
-use pinfold_store::{Attempt, Claim, ClaimRefused, ClaimedSandbox, Earlier, Scope};
+use pinfold_store::{Attempt, Claim, ClaimRefused, ClaimedSandbox, Earlier, Scope, e2b::Extras};
 use tracing::Instrument;
 
 use super::{
@@ -48,20 +48,30 @@ pub async fn create_sandbox(
     Json(request): Json<CreateSandbox>,
 ) -> ApiResult<(StatusCode, Json<Sandbox>)> {
     let attempt = idempotency::attempt("sandboxes", key, &request)?;
+    create(app, scope, attempt, request, None).await.map(created)
+}
+
+/// The sandbox may still be starting.
+pub async fn create(
+    app: App,
+    scope: Scope,
+    attempt: Option<Attempt>,
+    request: CreateSandbox,
+    e2b: Option<Extras>,
+) -> ApiResult<Sandbox> {
     let queue = validate::within("queue_seconds", request.queue_seconds.unwrap_or(0.0), 0.0..=QUEUE_SECONDS)?;
     let claim = match claim_for(&app, &scope, request).await {
-        Ok(claim) => claim,
+        Ok(claim) => Claim { e2b, ..claim },
         // What the first request with this key started from may be gone by now.
         Err(error) if attempt.is_some() => {
             let id = made_by(app.store.begin(&scope).await?.earlier(attempt.as_ref()).await?.ok_or(error)?)?;
-            return Ok(created(view_for(&app, &scope, find_sandbox(&app, &scope, &id).await?)?));
+            return view_for(&app, &scope, find_sandbox(&app, &scope, &id).await?);
         }
         Err(error) => return Err(error),
     };
     let create = Create { app, scope, claim, attempt, queue_until: Instant::now() + Duration::from_secs_f64(queue) };
     // A task of its own, so that it goes on when the caller hangs up.
-    let sandbox = tokio::spawn(create.run().in_current_span()).await.map_err(|panic| Problem::internal(&panic))??;
-    Ok(created(sandbox))
+    tokio::spawn(create.run().in_current_span()).await.map_err(|panic| Problem::internal(&panic))?
 }
 
 fn created(sandbox: Sandbox) -> (StatusCode, Json<Sandbox>) {

@@ -54,5 +54,6 @@ pub async fn get_capabilities(Viewer(scope): Viewer, State(app): State<App>) -> 
         limits: limits::published().into_iter().map(|(name, limit)| (name.to_owned(), limit)).collect(),
         runtimes: tx.runtimes().await?.into_iter().map(describe).collect(),
         gpu_types: tx.gpu_types().await?,
+        sandbox_domain: app.e2b.domain.name(),
     }))
 }

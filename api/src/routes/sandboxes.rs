@@ -121,7 +121,7 @@ pub async fn list_sandboxes(
     let states =
         states.collect::<Result<_, _>>().map_err(|error| Invalid::new("state", format!("is not accepted: {error}")))?;
     name.as_deref().map(|name| validate::name("name", name)).transpose()?;
-    let filter = SandboxFilter { states, name, labels, task_id, forked_from };
+    let filter = SandboxFilter { states, name, labels, task_id, forked_from, ..SandboxFilter::default() };
     let page = page_request(&PageQuery { limit, cursor })?;
     Ok(page_of(app.store.begin(&scope).await?.sandboxes(&filter, &page).await?, view))
 }

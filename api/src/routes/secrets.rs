@@ -11,7 +11,7 @@ use pinfold_domain::{
     limits,
     secret::{Secret, check_name, placeholder},
 };
-use pinfold_store::SecretRow;
+use pinfold_store::{Scope, SecretRow};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -21,13 +21,13 @@ use crate::{
     paging::{page_of, page_request},
 };
 
-fn view(SecretRow { name, settings, unreadable, created_at, updated_at }: SecretRow) -> SecretInfo {
+fn view(SecretRow { name, settings, unreadable, created_at, updated_at, .. }: SecretRow) -> SecretInfo {
     let unusable = unreadable.map(|why| why.to_string());
     SecretInfo { placeholder: placeholder(&name), name, settings, unusable, created_at, updated_at }
 }
 
 /// A malformed name names nothing.
-fn could_exist(name: &str) -> Result<(), Problem> {
+pub fn could_exist(name: &str) -> Result<(), Problem> {
     check_name("name", name).map_err(|_| Problem::no_such("secret", "of that name"))
 }
 
@@ -42,9 +42,17 @@ pub async fn put_secret(
     Path(name): Path<String>,
     Json(body): Json<Map<String, Value>>,
 ) -> ApiResult<Json<SecretInfo>> {
-    let PutSecret { value, settings } = PutSecret::parse(body)?;
+    Ok(Json(view(save(&app, &scope, name, PutSecret::parse(body)?).await?)))
+}
+
+pub async fn save(
+    app: &App,
+    scope: &Scope,
+    name: String,
+    PutSecret { value, settings }: PutSecret,
+) -> ApiResult<SecretRow> {
     Secret::new(&name, &settings, value.clone())?;
-    let mut tx = app.store.begin_exclusive(&scope).await?;
+    let mut tx = app.store.begin_exclusive(scope).await?;
     if tx.count_secrets_besides(&name).await? >= limits::SECRETS_PER_TEAM {
         return refuse(Code::LimitReached, format!("a team can have {} secrets; delete one", limits::SECRETS_PER_TEAM));
     }
@@ -53,7 +61,7 @@ pub async fn put_secret(
     tx.audit(scope.team(), None, event).await?;
     tx.commit().await?;
     app.fleet.push_team(scope.team()).await?;
-    Ok(Json(view(row)))
+    Ok(row)
 }
 
 /// List the team's secrets, without their values

@@ -1,11 +1,6 @@
 //! Figures over time: a team's activity, and a sandbox's CPU and memory.
 
-use axum::{
-    body::Body,
-    extract::State,
-    http::{HeaderMap, HeaderValue, header, request::Parts},
-    response::Response,
-};
+use axum::extract::State;
 use pinfold_contract::{
     extract::{Json, Path, Query},
     stats::{SandboxMetrics, Stats, StatsPoint, StatsQuery},
@@ -41,7 +36,7 @@ async fn get_stats(
     Ok(Json(Stats { step_seconds, points: rows.into_iter().map(point).collect() }))
 }
 
-/// Get a running sandbox's latest CPU and memory samples
+/// Get a running sandbox's latest samples of CPU, memory and disk
 ///
 /// Asking neither wakes the sandbox nor counts as using it.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/metrics", tag = "sandboxes", params(("id" = SandboxId, Path)),
@@ -50,13 +45,10 @@ async fn get_sandbox_metrics(
     Viewer(scope): Viewer,
     State(app): State<App>,
     Path(id): Path<SandboxId>,
-    mut parts: Parts,
-) -> ApiResult<Response> {
+) -> ApiResult<Json<SandboxMetrics>> {
     let row = find_sandbox(&app, &scope, &id).await?.row;
     if row.state != SandboxState::Running {
         return Err(not_running(&row).into());
     }
-    parts.headers = HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("worker"))]);
-    relay::name_actor(&mut parts, &scope.actor())?;
-    relay::forward(&app, &row.worker_id, parts, Body::empty()).await
+    relay::metrics(&app, &row, &scope.actor()).await.map(Json)
 }

@@ -35,6 +35,12 @@ impl Client {
         Ok(Self { server, credential: origin::bearer(api_key)?, reached: Arc::default() })
     }
 
+    /// The server's URL without a final slash, and the credential.
+    pub fn address(&self) -> (String, String) {
+        let credential = String::from_utf8_lossy(self.credential.as_bytes()).replacen("Bearer ", "", 1);
+        (self.server.url().as_str().trim_end_matches('/').to_owned(), credential)
+    }
+
     /// Sends `request`, again if that is safe and may help, and gives the reply with its body unread.
     pub async fn send(&self, request: Request) -> Result<Response> {
         self.call(&request, |response| async { Ok(response) }).await

@@ -46,6 +46,7 @@ impl Lease {
         }
 
         let mut signals = Signals::catch()?;
+        let _progress = super::template::show_first_build(context, request.template.as_deref());
         let (created, interrupted) = signals.defer(client.create_sandbox(&request)).await?;
         let sandbox = created?;
         let id = sandbox.id.clone();

@@ -7,6 +7,7 @@ mod breaker;
 mod budget;
 mod console;
 mod cp;
+mod env;
 mod exec;
 mod input;
 mod lease;
@@ -63,6 +64,8 @@ pub enum Command {
     Mcp(WithCommon<mcp::McpArgs>),
     /// Print a link that signs one browser in to the console
     Console(WithCommon<console::ConsoleArgs>),
+    /// Print the variables that point a program at this server, for `eval`
+    Env(WithCommon<env::EnvArgs>),
     /// Create, list, inspect and release sandboxes
     Sandbox(WithCommon<sandbox::SandboxArgs>),
     /// Take, list and delete snapshots
@@ -117,6 +120,7 @@ impl Command {
                 None => command.run(audit::run, EXIT_FAILURE).await,
             },
             Self::Console(command) => command.run(console::run, EXIT_FAILURE).await,
+            Self::Env(command) => command.run(env::run, EXIT_FAILURE).await,
             Self::Sandbox(command) => command.run(sandbox::run, EXIT_FAILURE).await,
             Self::Snapshot(command) => command.run(snapshot::run, EXIT_FAILURE).await,
             Self::Template(command) => command.run(template::run, EXIT_FAILURE).await,

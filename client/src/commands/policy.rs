@@ -10,7 +10,7 @@ use pinfold_contract::{
 };
 use pinfold_domain::{
     SandboxId, TeamId,
-    policy::{Effect, Owner, PushKind},
+    policy::{Effect, Owner, Preset, PushKind},
 };
 use serde::Serialize;
 
@@ -36,6 +36,14 @@ enum Action {
         file: PathBuf,
         #[command(flatten)]
         subject: Subject,
+    },
+    /// Add a preset to the team's policy
+    AddPreset {
+        /// packages or public-internet
+        preset: Preset,
+        /// A team that you manage [default: your own]
+        #[arg(long, value_name = "ID")]
+        team: Option<TeamId>,
     },
     /// Explain what the policy decides for a request or a push, without sending it
     Test(Box<TestArgs>),
@@ -110,6 +118,14 @@ pub async fn run(args: PolicyArgs, context: &Context) -> Result<ExitCode> {
         }
         Action::Get(Subject { team, .. }) => show_document(context, &client.team_policy(team).await?)?,
         Action::Set { file, subject } => set(context, file, subject).await?,
+        Action::AddPreset { preset, team } => {
+            let mut policy = client.team_policy(team.clone()).await?;
+            let presets = policy.presets.get_or_insert_default();
+            if !presets.contains(&preset) {
+                presets.push(preset);
+            }
+            show_document(context, &client.set_team_policy(team, &policy).await?)?;
+        }
         Action::Test(args) => return test(context, *args).await,
         Action::Simulate(SimulateArgs { file, since, limit, subject }) => {
             let policy = policy_file::read(&file, Owner::Team)?;

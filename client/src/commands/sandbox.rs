@@ -94,7 +94,9 @@ pub async fn run(args: SandboxArgs, context: &Context) -> Result<ExitCode> {
     let client = &context.client;
     match args.action {
         Action::Create { sandbox, environment } => {
-            let created = client.create_sandbox(&sandbox.request(environment.into_manifest())?).await?;
+            let request = sandbox.request(environment.into_manifest())?;
+            let _progress = super::template::show_first_build(context, request.template.as_deref());
+            let created = client.create_sandbox(&request).await?;
             if created.state == SandboxState::Starting {
                 output::notice(format_args!("sandbox {} is still starting", created.id));
             }

@@ -46,8 +46,8 @@ struct SetArgs {
     /// Caught, so that the refusal does not print it.
     #[arg(hide = true)]
     misplaced_value: Option<String>,
-    /// A host that the secret may go to, or a pattern such as `*.example.com` (repeatable)
-    #[arg(long = "host", value_name = "HOST", required = true, value_delimiter = ',')]
+    /// A host that the secret may go to, or a pattern such as `*.example.com` (repeatable; only `text` needs none)
+    #[arg(long = "host", value_name = "HOST", value_delimiter = ',')]
     hosts: Vec<String>,
     /// Read the value from this file [default: stdin]
     #[arg(short, long)]

@@ -10,6 +10,7 @@ use pinfold_contract::{
 use pinfold_domain::{SandboxId, SandboxState, SnapshotId, StopReason, snapshot::FORK_COUNT, validate};
 use pinfold_store::{
     Attempt, Claim, ClaimedSandbox, Scope, Stop,
+    e2b::Extras,
     snapshots::{Fork, Keep},
 };
 use tokio::time::Instant;
@@ -91,6 +92,7 @@ async fn begin(
     request: &ForkSandbox,
     attempt: Option<&Attempt>,
 ) -> ApiResult<String> {
+    let e2b = extras_for_forks(app, find_sandbox(app, scope, source).await?).await?;
     let mut tx = app.store.begin_exclusive(scope).await?;
     if let Some(earlier) = tx.earlier(attempt).await? {
         return Ok(String::from_utf8_lossy(&idempotency::outcome(earlier)?).into_owned());
@@ -102,7 +104,7 @@ async fn begin(
         _ => tx.begin_snapshot(&source, SnapshotKind::Memory, &Keep::Fork).await?.map(|snapshot| snapshot.id),
     };
     let snapshot = snapshot.ok_or_else(|| not_running(&source.row))?;
-    let claim = claim_for_forks(source, snapshot.clone(), request)?;
+    let claim = Claim { e2b, ..claim_for_forks(source, snapshot.clone(), request)? };
     let mut forks = Vec::new();
     for _ in 0..count {
         forks.push(tx.claim(&claim, false).await?.map_err(|refusal| explain(refusal, &claim.shape, None))?);
@@ -115,6 +117,16 @@ async fn begin(
         join_all(forks.iter().map(|fork| fleet.restore(fork))).await.into_iter().collect()
     });
     Ok(listed)
+}
+
+async fn extras_for_forks(app: &App, source: ClaimedSandbox) -> ApiResult<Option<Extras>> {
+    let Some(headers) = app.store.headers_of(&source).await? else {
+        return refuse(
+            Code::Unavailable,
+            "the server cannot decrypt the source's headers; set its network rules again",
+        );
+    };
+    Ok(source.e2b.map(|options| Extras { options, headers }))
 }
 
 fn claim_for_forks(source: ClaimedSandbox, snapshot: SnapshotId, request: &ForkSandbox) -> ApiResult<Claim> {

@@ -1,8 +1,8 @@
 //! Taking, reading and deleting snapshots.
 
 mod defaults;
-mod fork;
-mod pauses;
+pub mod fork;
+pub mod pauses;
 
 use axum::{extract::State, http::StatusCode};
 pub(super) use defaults::claim_from;
@@ -88,7 +88,7 @@ async fn forget(app: &App, scope: &Scope, attempt: Option<&Attempt>, outcome: &s
         (status = 201, description = "It is durable", body = Snapshot),
         (status = 202, description = "It is still being captured after a minute", body = Snapshot),
     ))]
-async fn create_snapshot(
+pub async fn create_snapshot(
     Member(scope): Member,
     State(app): State<App>,
     Path(source): Path<SandboxId>,
@@ -157,7 +157,7 @@ async fn begin(
 #[utoipa::path(get, path = "/v1/snapshots", tag = "snapshots",
     params(SnapshotQuery, ("label" = Option<Vec<String>>, Query, description = "`key=value`; every one must match")),
     responses((status = 200, body = Page<Snapshot>)))]
-async fn list_snapshots(
+pub async fn list_snapshots(
     Viewer(scope): Viewer,
     State(app): State<App>,
     LabelQuery { labels, rest }: LabelQuery<SnapshotQuery>,
@@ -184,7 +184,7 @@ async fn get_snapshot(
 /// Sandboxes that have been created from it are not affected, even if they are still starting.
 #[utoipa::path(delete, path = "/v1/snapshots/{id}", tag = "snapshots", params(("id" = SnapshotId, Path)),
     responses((status = 204, description = "Deleted")))]
-async fn delete_snapshot(
+pub async fn delete_snapshot(
     Member(scope): Member,
     State(app): State<App>,
     Path(id): Path<SnapshotId>,

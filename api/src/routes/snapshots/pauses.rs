@@ -6,7 +6,7 @@ use pinfold_contract::{
     extract::{Json, NoFields, Path},
     sandbox::Sandbox,
 };
-use pinfold_domain::{SandboxId, SandboxState};
+use pinfold_domain::{SandboxId, SandboxState, snapshot::SnapshotKind};
 use pinfold_store::{ClaimRefused, ClaimedSandbox, SandboxRow, Scope};
 use tokio::time::Instant;
 
@@ -36,9 +36,19 @@ pub async fn pause_sandbox(
     Path(id): Path<SandboxId>,
     _: Json<NoFields>,
 ) -> ApiResult<(StatusCode, Json<Sandbox>)> {
+    pause(app, scope, id, SnapshotKind::Memory).await
+}
+
+/// A sandbox that is paused with only its disk starts afresh when it is resumed.
+pub async fn pause(
+    app: App,
+    scope: Scope,
+    id: SandboxId,
+    kind: SnapshotKind,
+) -> ApiResult<(StatusCode, Json<Sandbox>)> {
     let deadline = Instant::now() + START_PATIENCE;
     loop {
-        let state = begin_pause(&app, &scope, &id).await?;
+        let state = begin_pause(&app, &scope, &id, kind).await?;
         if state != SandboxState::Paused {
             app.store.wait_while(&id, state, deadline.saturating_duration_since(Instant::now())).await?;
         }
@@ -59,7 +69,7 @@ pub async fn pause_sandbox(
 }
 
 /// Gives the state that the sandbox is in now. One that is starting or resuming has to finish that first.
-async fn begin_pause(app: &App, scope: &Scope, id: &SandboxId) -> ApiResult<SandboxState> {
+async fn begin_pause(app: &App, scope: &Scope, id: &SandboxId, kind: SnapshotKind) -> ApiResult<SandboxState> {
     let mut tx = app.store.begin(scope).await?;
     let sandbox = tx.lock_sandbox(id).await?.ok_or_else(|| Problem::no_such_sandbox(id))?;
     require_saveable(&sandbox)?;
@@ -68,7 +78,7 @@ async fn begin_pause(app: &App, scope: &Scope, id: &SandboxId) -> ApiResult<Sand
         SandboxState::Running => check_room(&mut tx).await?,
         _ => {}
     }
-    tx.request_pause(&sandbox).await?;
+    tx.request_pause(&sandbox, kind).await?;
     tx.commit().await?;
     app.placements.invalidate(id);
     if sandbox.row.state != SandboxState::Running {
@@ -107,8 +117,8 @@ impl Services {
     /// The sandbox, resumed if a call should wake it. It may be in any state.
     pub(crate) async fn wake(self: &App, scope: &Scope, id: &SandboxId) -> ApiResult<ClaimedSandbox> {
         let sandbox = admitted(self, scope, id, self.fleet.wake(scope, id).await?).await?;
-        match (sandbox.row.state, sandbox.row.pause_reason) {
-            (SandboxState::Paused, Some(reason)) if reason.wakes_on_traffic() => Err(not_resumed(&sandbox.row).into()),
+        match sandbox.row.state {
+            SandboxState::Paused if sandbox.row.wakes_on_traffic() => Err(not_resumed(&sandbox.row).into()),
             _ => Ok(sandbox),
         }
     }

@@ -76,8 +76,19 @@ async fn plan(app: &App, scope: &Scope, request: CreateTemplate) -> ApiResult<Ne
         start,
         resources,
         no_cache,
+        built_in,
     } = request;
     template::check_name(&name)?;
+    if built_in == Some(true) {
+        let sources =
+            [image.is_some(), registry_secret.is_some(), archive.is_some(), archive_tag.is_some(), template.is_some()];
+        if sources.contains(&true) || steps.is_some() || start.is_some() || resources.is_some() {
+            return Err(Invalid::new("built_in", "takes only `name` and `no_cache`").into());
+        }
+        let name = template::built_in(&name)
+            .ok_or_else(|| Invalid::new("name", "must be `code-interpreter` or `browser` with `built_in`"))?;
+        return Ok(NewTemplate { no_cache: no_cache.unwrap_or(false), ..super::built_in::new_template(name) });
+    }
     let resources = resources.unwrap_or_default();
     let mut recipe =
         Recipe { source: Source::Base, steps: steps.unwrap_or_default(), start, resources: resources.resolve()? };
@@ -108,7 +119,7 @@ async fn plan(app: &App, scope: &Scope, request: CreateTemplate) -> ApiResult<Ne
         }
         _ => return Err(Invalid::new("image", "excludes `archive` and `template`, as they do each other").into()),
     }
-    Ok(NewTemplate { name, implicit: false, recipe, no_cache: no_cache.unwrap_or(false) })
+    Ok(NewTemplate { name, implicit: false, built_in: false, recipe, no_cache: no_cache.unwrap_or(false) })
 }
 
 /// Asks the registry what the reference stands for. One that is slow or down is left to the build.

@@ -1,9 +1,10 @@
 //! Templates, their uploads and their pools.
 
-mod create;
+pub mod built_in;
+pub mod create;
 mod pools;
 mod shape;
-mod uploads;
+pub mod uploads;
 
 use axum::{extract::State, http::StatusCode, response::Response};
 use pinfold_contract::{

@@ -30,9 +30,10 @@ pub(crate) async fn resolve(
     let base = Shape::base(scope.namespace(), runtime, resources.resolve()?);
     let row = match (template, image) {
         (Some(_), Some(_)) => return Err(Invalid::new("image", "cannot be given together with `template`").into()),
-        (Some(text), None) if !selector(&text)?.is_base() => {
-            find_ready(&mut app.store.begin(scope).await?, &text).await?
-        }
+        (Some(text), None) if !selector(&text)?.is_base() => match super::built_in::obtain(app, scope, &text).await? {
+            Some(row) => row,
+            None => find_ready(&mut app.store.begin(scope).await?, &text).await?,
+        },
         (None, Some(image)) => implicit_template(app, scope, &image).await?,
         _ => return Ok(base),
     };
@@ -43,7 +44,7 @@ async fn implicit_template(app: &App, scope: &Scope, image: &str) -> ApiResult<T
     let reference = app.fleet.registries().parse("image", image)?;
     let source = registry_source(app, scope, &reference, None, REGISTRY_PATIENCE).await?;
     let recipe = Recipe { source, steps: Vec::new(), start: None, resources: Resources::default() };
-    let new = NewTemplate { name: reference.to_string(), implicit: true, recipe, no_cache: false };
+    let new = NewTemplate { name: reference.to_string(), implicit: true, built_in: false, recipe, no_cache: false };
     let mut tx = app.store.begin_exclusive(scope).await?;
     let id = version_for(&mut tx, &new).await?;
     let row = find(&mut tx, id.as_str()).await?;

@@ -16,7 +16,6 @@ use pinfold_domain::{
     validate,
     volume::{DEFAULT_QUOTA_MIB, QUOTA_MIB, VOLUMES_PER_TEAM, VolumeEvent, VolumeState, relative_path, volume_name},
 };
-use pinfold_fleet::manifests::VolumeError;
 use pinfold_store::{TenantTx, volumes::VolumeRow};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -50,13 +49,13 @@ async fn find(tx: &mut TenantTx<'_>, id: &VolumeId) -> ApiResult<VolumeRow> {
     Ok(tx.volume(id.as_str()).await?.ok_or_else(|| Problem::no_such("volume", id))?)
 }
 
-async fn find_ready(tx: &mut TenantTx<'_>, id: &VolumeId) -> ApiResult<VolumeRow> {
+pub async fn find_ready(tx: &mut TenantTx<'_>, id: &VolumeId) -> ApiResult<VolumeRow> {
     let volume = find(tx, id).await?;
     if volume.state == VolumeState::Ready { Ok(volume) } else { Err(Problem::no_such("volume", id).into()) }
 }
 
 /// The volume with its present usage, if a worker can tell that quickly.
-pub(super) async fn measured(app: &App, volume: VolumeRow) -> ApiResult<VolumeRow> {
+pub async fn measured(app: &App, volume: VolumeRow) -> ApiResult<VolumeRow> {
     if !volume.stale || volume.state != VolumeState::Ready || volume.measure_time > MEASURE_PATIENCE {
         return Ok(volume);
     }
@@ -69,7 +68,7 @@ pub(super) async fn measured(app: &App, volume: VolumeRow) -> ApiResult<VolumeRo
 /// Create a volume
 #[utoipa::path(post, path = "/v1/volumes", tag = "volumes", params(KeyHeader), request_body = CreateVolume,
     responses((status = 201, body = Volume)))]
-async fn create_volume(
+pub async fn create_volume(
     Member(scope): Member,
     State(app): State<App>,
     key: IdempotencyKey,
@@ -150,7 +149,7 @@ async fn update_volume(
 /// `deleting` until the files are gone.
 #[utoipa::path(delete, path = "/v1/volumes/{id}", tag = "volumes", params(("id" = VolumeId, Path)),
     responses((status = 204, description = "Its removal has begun")))]
-async fn delete_volume(
+pub async fn delete_volume(
     Member(scope): Member,
     State(app): State<App>,
     Path(id): Path<VolumeId>,
@@ -176,7 +175,7 @@ async fn delete_volume(
 /// It needs no sandbox, and works on a full volume. No link is followed.
 #[utoipa::path(delete, path = "/v1/volumes/{id}/files", tag = "volumes", params(("id" = VolumeId, Path), VolumeFileQuery),
     responses((status = 204, description = "It is gone, or was not there")))]
-async fn delete_volume_files(
+pub async fn delete_volume_files(
     Member(scope): Member,
     State(app): State<App>,
     Path(id): Path<VolumeId>,
@@ -195,10 +194,5 @@ async fn delete_volume_files(
     let mut tx = app.store.begin(&scope).await?;
     tx.mark_volume_stale(&volume, Duration::ZERO).await?;
     tx.commit().await?;
-    match removed {
-        Ok(()) => Ok(StatusCode::NO_CONTENT),
-        Err(VolumeError::Refused(reason)) => refuse(Code::NotADirectory, reason),
-        Err(error @ VolumeError::NoWorker) => refuse(Code::Unavailable, format!("{error}; try again when one has")),
-        Err(VolumeError::Fleet(error)) => Err(error.into()),
-    }
+    Ok(removed.map(|()| StatusCode::NO_CONTENT)?)
 }

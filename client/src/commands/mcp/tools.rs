@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use pinfold_contract::{
     Page,
+    code::RunCode,
     exec::{Exec, StartExec, Stdin},
     files::FileEntry,
 };
@@ -59,6 +60,14 @@ arguments! {
         timeout_seconds: Option<f64>,
         /// Return at once, as for a server. `get_command` reads its output.
         background: Option<bool>,
+    }
+    RunCell {
+        /// Python. The value of a last expression is shown, as in a notebook.
+        code: String,
+        /// After this the code is interrupted. The default is 300.
+        timeout_seconds: Option<f64>,
+        /// Start from a fresh kernel, without earlier variables.
+        restart: Option<bool>,
     }
     Command {
         exec_id: String,
@@ -130,6 +139,22 @@ impl Tools {
             }
         })
         .await
+    }
+
+    /// Run Python in a Jupyter kernel that has numpy, pandas and matplotlib, and see its tables and plots. Variables last
+    /// between calls. It needs a server that was started with `--template code-interpreter`.
+    #[tool]
+    async fn run_code(&self, Parameters(call): Parameters<RunCell>, cancel: CancellationToken) -> CallToolResult {
+        let shown = async {
+            let sandbox = self.sandbox(call.sandbox_id).await?;
+            if call.restart == Some(true) {
+                sandbox.send(Request::post("/code/contexts/default/restart").without_deadline()).await?;
+            }
+            let body = RunCode { code: call.code, timeout_seconds: call.timeout_seconds, ..RunCode::default() };
+            let run = sandbox.json(Request::post("/code").without_deadline().json(&body)?);
+            Ok(views::code(cancel.run_until_cancelled(run).await.context("the call was cancelled")??))
+        };
+        shown.await.map_or_else(failed, CallToolResult::success)
     }
 
     /// Get a command's status and its output so far.

@@ -49,6 +49,9 @@ pub struct BuildArgs {
     /// Build on this template [default: base]
     #[arg(long, value_name = "NAME", group = "source")]
     template: Option<String>,
+    /// Build the built-in template of this name, code-interpreter or browser, ahead of its first use
+    #[arg(long, group = "source", conflicts_with_all = ["context", "file", "run", "start"])]
+    built_in: bool,
     /// Which of several images in the archive to take
     #[arg(long, value_name = "TAG", requires = "archive")]
     archive_tag: Option<String>,
@@ -119,7 +122,7 @@ pub async fn run(args: BuildArgs, context: &Context) -> Result<ExitCode> {
 fn prepare(args: &BuildArgs) -> Result<(CreateTemplate, Vec<Payload>)> {
     template::check_name(&args.name)?;
     let has_dockerfile = args.context.is_some() || args.file.is_some();
-    let has_source = args.image.is_some() || args.archive.is_some() || args.template.is_some();
+    let has_source = args.image.is_some() || args.archive.is_some() || args.template.is_some() || args.built_in;
     ensure!(
         has_dockerfile || has_source || !args.run.is_empty() || args.start.is_some(),
         "give a folder with a Dockerfile, or --image, --archive, --template or --run"
@@ -149,7 +152,8 @@ fn prepare(args: &BuildArgs) -> Result<(CreateTemplate, Vec<Payload>)> {
         archive: None,
         archive_tag: args.archive_tag.clone(),
         template: args.template.clone(),
-        steps: Some(steps),
+        steps: Some(steps).filter(|_| !args.built_in),
+        built_in: args.built_in.then_some(true),
         start,
         resources: args.size.request(),
         no_cache: args.no_cache.then_some(true),

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use chrono::Utc;
 use pinfold_contract::{sandbox::ResourceRequest, template::Template};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, options::positive, task};
 use crate::output::{self, Table};
@@ -103,6 +104,23 @@ pub(super) async fn run(args: TemplateArgs, context: &Context) -> Result<ExitCod
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Shows the build that the first use of a built-in template begins, for as long as the result is kept.
+pub fn show_first_build(context: &Context, template: Option<&str>) -> Option<AbortOnDropHandle<()>> {
+    let name = template.and_then(pinfold_domain::template::built_in)?;
+    let context = Context { client: context.client.clone(), json: false };
+    Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        // By then, a create that needs no build is usually over.
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        if let Ok(template) = context.client.template(name).await
+            && template.state == pinfold_domain::template::TemplateState::Building
+        {
+            output::notice(format_args!("building {} for its first use", label(&template)));
+            // The create reports a build that fails.
+            let _ = print_log(&context, &template, true, true).await;
+        }
+    })))
 }
 
 async fn print_log(context: &Context, template: &Template, follow: bool, to_stderr: bool) -> Result<()> {

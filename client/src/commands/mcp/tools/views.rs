@@ -2,7 +2,11 @@
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pinfold_contract::{exec::Exec, sandbox::Sandbox};
+use pinfold_contract::{
+    code::{CodeResult, CodeRun},
+    exec::Exec,
+    sandbox::Sandbox,
+};
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
 
@@ -38,6 +42,25 @@ pub fn exec(exec: Exec) -> Value {
     });
     view.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
     view
+}
+
+/// The text, and then each picture.
+pub fn code(run: CodeRun) -> Vec<ContentBlock> {
+    let short = |text: &str| shortened(text, text.len() as u64);
+    let texts: Vec<_> = run.results.iter().filter_map(|result| result.text.as_deref()).collect();
+    let mut view = json!({
+        "stdout": short(&run.stdout),
+        "stderr": short(&run.stderr),
+        "result": (!texts.is_empty()).then(|| short(&texts.join("\n"))),
+        "error": run.error.map(|error| json!({"name": error.name, "value": short(&error.value), "traceback": short(&error.traceback)})),
+        "timed_out": run.timed_out.then_some(true),
+    });
+    view.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    let picture = |result: CodeResult| {
+        let png = result.png.map(|data| ContentBlock::image(data, "image/png"));
+        png.or(result.jpeg.map(|data| ContentBlock::image(data, "image/jpeg")))
+    };
+    [ContentBlock::text(view.to_string())].into_iter().chain(run.results.into_iter().filter_map(picture)).collect()
 }
 
 pub fn sandbox((sandbox, is_default): &(Sandbox, bool)) -> Value {
