@@ -24,6 +24,7 @@ pub struct Bare {
 pub struct Timings {
     pub run: Duration,
     pub execs: Vec<Duration>,
+    pub root: PathBuf,
 }
 
 pub struct SnapshotTimings {
@@ -49,9 +50,9 @@ impl Bare {
         let config = self.config.clone();
         let task = self.tasks.spawn(async move {
             let (sandbox, run) = BareSandbox::run(&config).await?;
-            let timed = time_execs(&sandbox, execs).await;
+            let (timed, root) = (time_execs(&sandbox, execs).await, sandbox.root());
             sandbox.remove().await;
-            Ok(Timings { run, execs: timed? })
+            Ok(Timings { run, execs: timed?, root })
         });
         task.await?
     }

@@ -26,10 +26,7 @@ pub async fn run(stack: &Stack, scale: Scale) -> Result<Vec<Row>> {
 
     let (mut spawns, mut direct_execs, mut relayed_execs) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..scale.pick(30, 1) {
-        let count = SAMPLES_PER_ROUND.to_string();
-        for line in output_of(&direct, &["/.pinfold/bin/agent", "measure-spawn", &count]).await?.lines() {
-            spawns.push(Duration::from_micros(line.parse()?));
-        }
+        spawns.extend(time_spawns(&direct, &["/bin/true"]).await?);
         for (route, times) in [(&direct, &mut direct_execs), (&relayed, &mut relayed_execs)] {
             for _ in 0..SAMPLES_PER_ROUND {
                 let began = Instant::now();
@@ -57,6 +54,13 @@ pub async fn run(stack: &Stack, scale: Scale) -> Result<Vec<Row>> {
         row(Figure::of_times("exec, direct", &direct_execs)?),
         row(Figure::of_times("exec, relayed", &relayed_execs)?),
     ])
+}
+
+/// One round of the guest's own spawns of a program.
+pub async fn time_spawns(sandbox: &SandboxClient, argv: &[&str]) -> Result<Vec<Duration>> {
+    let count = SAMPLES_PER_ROUND.to_string();
+    let printed = output_of(sandbox, &[&["/.pinfold/bin/agent", "measure-spawn", &count], argv].concat()).await?;
+    printed.lines().map(|line| Ok(Duration::from_micros(line.parse()?))).collect()
 }
 
 /// The stdout of a command that must succeed.

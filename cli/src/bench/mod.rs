@@ -6,11 +6,14 @@
 mod bare;
 mod batches;
 mod budget;
+mod calls;
 mod create;
 mod download;
 mod exec;
 mod files;
+mod first_output;
 mod idle;
+mod interpreter;
 mod process;
 mod report;
 mod request;
@@ -39,7 +42,8 @@ pub struct BenchArgs {
     /// Run only these scenarios
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<Scenario>,
-    /// Take a few small samples: enough to see that it works, too few to judge a target
+    /// Take a few small samples: enough to see that it works, too few to judge a target. Leaves out the scenarios
+    /// that install packages, unless --only names them
     #[arg(long)]
     quick: bool,
 }
@@ -47,10 +51,16 @@ pub struct BenchArgs {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Scenario {
-    /// Claims from the warm pool while it refills
+    /// Claims from the warm pool while it refills, and cold creates
     Create,
     /// A command that does nothing, direct and relayed
     Exec,
+    /// Shell commands and small file calls on one connection
+    Calls,
+    /// Create to first output, also by E2B's SDK, beside runc, bubblewrap and SWE-ReX; installs Python packages
+    FirstOutput,
+    /// The code interpreter's first result; installs Python packages
+    Interpreter,
     /// Many small files in one call
     Files,
     /// Many small files each way, in batches
@@ -77,9 +87,13 @@ impl Scenario {
     /// The least that the stack's warm pool holds.
     fn pool_size(self) -> u32 {
         match self {
-            Self::Create | Self::Sealed => create::POOL_SIZE,
+            Self::Create | Self::Sealed | Self::FirstOutput => create::POOL_SIZE,
             _ => 1,
         }
+    }
+
+    fn installs_packages(self) -> bool {
+        matches!(self, Self::FirstOutput | Self::Interpreter)
     }
 
     async fn run(self, stack: &Stack, upstream: &Upstream, scale: Scale) -> Result<Vec<Row>> {
@@ -87,6 +101,9 @@ impl Scenario {
         match self {
             Self::Create => create::run(stack, scale).await,
             Self::Exec => exec::run(stack, scale).await,
+            Self::Calls => calls::run(stack, scale).await,
+            Self::FirstOutput => first_output::run(stack, scale).await,
+            Self::Interpreter => interpreter::run(stack, scale).await,
             Self::Files => files::run(stack, scale).await,
             Self::Batches => batches::run(stack, scale).await,
             Self::Sealed => sealed::run(stack, scale).await,
@@ -124,7 +141,8 @@ pub async fn run(args: BenchArgs) -> Result<()> {
     let mut signals = Signals::catch()?;
     let mut report = Report::new(args.quick);
     for &scenario in Scenario::value_variants() {
-        if args.only.is_empty() || args.only.contains(&scenario) {
+        let by_default = args.only.is_empty() && !(args.quick && scenario.installs_packages());
+        if by_default || args.only.contains(&scenario) {
             output::notice(format_args!("measuring {}", scenario.name()));
             let rows = measure(scenario, Scale { quick: args.quick }, &mut signals).await;
             report.add(scenario, rows.with_context(|| format!("could not measure {}", scenario.name()))?);
@@ -138,7 +156,7 @@ pub async fn run(args: BenchArgs) -> Result<()> {
 
 async fn measure(scenario: Scenario, scale: Scale, signals: &mut Signals) -> Result<Vec<Row>> {
     let upstream = Upstream::start().await?;
-    let mut dev = stack::Dev::spawn(scenario.pool_size(), &upstream)?;
+    let mut dev = stack::Dev::spawn(scenario.pool_size(), scenario.installs_packages(), &upstream)?;
     let rows = signals.race(async { scenario.run(&dev.connect().await?, &upstream, scale).await }).await;
     let stopped = dev.stop().await;
     if let (Err(_) | Ok(Err(_)), Err(also)) = (&rows, &stopped) {

@@ -27,7 +27,10 @@ pub async fn run(stack: &Stack, scale: Scale) -> Result<Vec<Row>> {
     let first = Figure::of_times("the first, with the handshake", &[began.elapsed()])?;
     let (mut spawns, mut execs) = (Vec::new(), Vec::new());
     for _ in 0..scale.pick(30, 1) {
-        for line in output_of(&sandbox, &[AGENT_PATH, "measure-spawn", &SAMPLES_PER_ROUND.to_string()]).await?.lines() {
+        for line in output_of(&sandbox, &[AGENT_PATH, "measure-spawn", &SAMPLES_PER_ROUND.to_string(), "/bin/true"])
+            .await?
+            .lines()
+        {
             spawns.push(Duration::from_micros(line.parse()?));
         }
         for _ in 0..SAMPLES_PER_ROUND {

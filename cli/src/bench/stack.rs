@@ -53,7 +53,7 @@ pub struct Stack {
 }
 
 impl Dev {
-    pub fn spawn(pool_size: u32, upstream: &Upstream) -> Result<Self> {
+    pub fn spawn(pool_size: u32, with_packages: bool, upstream: &Upstream) -> Result<Self> {
         let parent = std::env::var_os("TMPDIR").map_or(DEFAULT_PARENT.into(), PathBuf::from);
         let data_dir = fs::canonicalize(&parent)
             .and_then(|parent| tempfile::Builder::new().prefix("pinfold-bench-").tempdir_in(parent))
@@ -63,7 +63,7 @@ impl Dev {
             .args(["dev", "--on-exit", "stop", "--port", "0", "--pool-size", &pool_size.to_string(), "--data-dir"])
             .arg(data_dir.path())
             .args(upstream.flags(data_dir.path())?)
-            .env("PINFOLD_NO_PACKAGE_DISCOVERY", "true")
+            .env("PINFOLD_NO_PACKAGE_DISCOVERY", (!with_packages).to_string())
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log)

@@ -34,8 +34,11 @@ async fn a_quick_bench_gives_every_row_with_its_baselines() {
     }
     let expected = [
         "warm create | bare runsc run",
+        "cold create | bare runsc run",
         "exec, direct | the guest's own spawn | runsc exec",
         "exec, relayed | the guest's own spawn | runsc exec",
+        "shell command | bare sh -c | bare bash -c",
+        "small file call | writes of 1 KiB | reads",
         "200 files of 4 KiB in",
         "200 files of 4 KiB in, batched",
         "200 files of 4 KiB out, batched",

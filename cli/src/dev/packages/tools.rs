@@ -16,7 +16,7 @@ use tokio::process::Command;
 use crate::dev::data_dir::{Account, invoking_user, make_dir};
 
 /// A tool answers in about a second on a machine that is not busy.
-const TOOL_PATIENCE: Duration = Duration::from_secs(10);
+const TOOL_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Tools {
     pub user: Account,
