@@ -48,6 +48,15 @@ resolve_target_dir() {
     export CARGO_TARGET_DIR
 }
 
+# install_venv FOLDER REQUIREMENTS makes a Python environment, unless FOLDER has those packages already.
+install_venv() {
+    cmp -s "$2" "$1/installed" && return
+    say "Installing the packages of $2"
+    python3 -m venv --clear "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
+    cp "$2" "$1/installed"
+}
+
 # Where scripts/setup puts a Node.js of its own, if the machine's is missing or too old.
 readonly PRIVATE_NODE=/usr/local/lib/pinfold/node
 
