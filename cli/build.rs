@@ -22,7 +22,7 @@ const OUTER_SETTINGS: [&str; 5] =
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
-    list_console(&workspace.join("console"), &out_dir)?;
+    list_console(&console_dist(&workspace, &out_dir)?, &out_dir)?;
 
     // Clippy links nothing. No file is left behind either, so a real build can never embed a placeholder.
     if cfg!(clippy) {
@@ -54,19 +54,33 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// The list is empty unless `scripts/build-console` has run, so that cargo needs no Node.
-fn list_console(console: &Path, out_dir: &Path) -> Result<(), Box<dyn Error>> {
+/// What `scripts/build-console` has made. Failing that, a release build, as `cargo install` makes, runs it on a copy.
+fn console_dist(workspace: &Path, out_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    let (console, copy) = (workspace.join("console"), out_dir.join("console"));
     let dist = console.join("dist");
     // Cargo would run this script on every build if it named a folder that is missing.
-    println!("cargo::rerun-if-changed={}", if dist.exists() { &dist } else { console }.display());
-    let (mut list, mut folders) = (String::new(), Vec::from_iter(dist.exists().then(|| dist.clone())));
+    println!("cargo::rerun-if-changed={}", if dist.exists() { &dist } else { &console }.display());
+    if dist.exists() || env::var("PROFILE")? != "release" {
+        return Ok(dist);
+    }
+    let status = Command::new("bash").arg(workspace.join("scripts/build-console")).arg(&copy).status();
+    if status.is_ok_and(|status| status.success()) && copy.join("dist").exists() {
+        return Ok(copy.join("dist"));
+    }
+    println!("cargo::warning=the console is left out; `scripts/build-console` says why");
+    Ok(dist)
+}
+
+/// The list is empty if `dist` is missing, so that cargo needs no Node.
+fn list_console(dist: &Path, out_dir: &Path) -> Result<(), Box<dyn Error>> {
+    let (mut list, mut folders) = (String::new(), Vec::from_iter(dist.exists().then(|| dist.to_owned())));
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder)? {
             let path = entry?.path();
             if path.is_dir() {
                 folders.push(path);
             } else {
-                list += &format!("({:?}, include_bytes!({path:?})),", path.strip_prefix(&dist)?);
+                list += &format!("({:?}, include_bytes!({path:?})),", path.strip_prefix(dist)?);
             }
         }
     }

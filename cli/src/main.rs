@@ -15,6 +15,7 @@ mod previews;
 mod prices;
 mod secret_keys;
 mod server;
+mod setup;
 mod signals;
 mod tls;
 mod worker;
@@ -50,6 +51,8 @@ enum Command {
     Migrate(server::DatabaseArgs),
     /// Run sandboxes for a server
     Worker(worker::WorkerArgs),
+    /// Install the programs that Pinfold needs and this machine lacks
+    Setup,
     /// Check whether this machine can run sandboxes
     Doctor(doctor::DoctorArgs),
     /// Build the base image, if this machine lacks it
@@ -98,6 +101,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Client(command) => return Ok(command.run().await),
         Command::Doctor(args) => return doctor::run(args).await,
+        Command::Setup => return setup::run().await,
         Command::Dev(args) => dev::run(args).await?,
         Command::Server(args) => server::run(args).await?,
         Command::Migrate(args) => server::migrate(args).await?,

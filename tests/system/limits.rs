@@ -127,7 +127,7 @@ fn doctor_passes_a_good_host_and_explains_a_missing_runsc() {
 
     let (code, report) = doctor(&["--runsc", "/nowhere/runsc"]);
     assert_eq!(code, Some(1), "{report}");
-    assert!(report.contains("/nowhere/runsc") && report.contains("scripts/dev --setup-only"), "{report}");
+    assert!(report.contains("/nowhere/runsc") && report.contains("pinfold setup"), "{report}");
 
     // Before the base image is built, the trial needs none.
     let cache = scratch_dir();

@@ -65,6 +65,8 @@ pub struct DevArgs {
 pub async fn run(mut args: DevArgs) -> anyhow::Result<()> {
     args.control.pool_bounds()?;
     let network = args.control.network.resolve()?;
+    // Before the base image, so that nobody waits minutes to hear of them.
+    ["postgres", "temporal"].into_iter().try_for_each(|name| service::program(name).map(drop))?;
     let mut discover_for = None;
     if !args.services_only {
         // This explains a host that cannot run sandboxes, and may take minutes, so it goes before anything is started.

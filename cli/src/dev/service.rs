@@ -192,9 +192,9 @@ async fn supervise<const N: usize>(
     }
 }
 
-/// A program that `scripts/dev` installs, by its real path, beside which its companions lie.
+/// A program that `pinfold setup` installs, by its real path, beside which its companions lie.
 pub fn program(name: &str) -> anyhow::Result<PathBuf> {
     let found = pinfold_host::find_program(name);
-    let found = found.with_context(|| format!("`{name}` is not installed; `pinfold doctor` says how to get it"))?;
+    let found = found.with_context(|| format!("`{name}` is not installed; run `pinfold setup`"))?;
     Ok(fs::canonicalize(found)?)
 }

@@ -15,8 +15,8 @@ pub enum Error {
     #[error(transparent)]
     Problem(Box<Problem>),
     #[error(
-        "no Pinfold is running here (there is no {}); start one with `scripts/dev`, or set {URL_VARIABLE} and \
-         {API_KEY_VARIABLE}",
+        "no Pinfold is running here (there is no {}); start one with `sudo pinfold dev`, or set {URL_VARIABLE} \
+         and {API_KEY_VARIABLE}",
         path.display()
     )]
     NothingRunning { path: PathBuf },

@@ -77,7 +77,7 @@ async fn with_nothing_running_the_commands_say_how_to_start_and_completions_stil
         command.env("XDG_DATA_HOME", empty.path());
         Running::spawn(command, args).end()
     };
-    alone(&["run", "true"]).await.says(125, "scripts/dev");
+    alone(&["run", "true"]).await.says(125, "sudo pinfold dev");
     alone(&["run"]).await.says(2, "COMMAND");
     alone(&["shell", "box", "--cpus", "2"]).await.says(2, "cannot be used with");
     for args in &[["completions", "bash"], ["completions", "zsh"], ["completions", "fish"]] {

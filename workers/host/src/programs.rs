@@ -8,7 +8,7 @@ use std::{
 
 use crate::files;
 
-/// Where `scripts/setup` puts what the system's packages do not offer.
+/// Where `pinfold setup` puts what the system's packages do not offer.
 const OWN_BIN: &str = "/usr/local/lib/pinfold/bin";
 /// Debian keeps Postgres's server programs off PATH, in a folder for each major version.
 const POSTGRES_VERSIONS: &str = "/usr/lib/postgresql";

@@ -62,7 +62,7 @@ def _running_dev() -> tuple[str, str]:
         connection = json.loads(file.read_bytes())
         return parse_url(connection["url"]), str(connection["api_key"])
     except FileNotFoundError:
-        problem = f"no Pinfold is running here (there is no {file}); start one with `scripts/dev`, or {remedy}"
+        problem = f"no Pinfold is running here (there is no {file}); start one with `sudo pinfold dev`, or {remedy}"
     except (OSError, ValueError, KeyError, TypeError):
         problem = f"could not read {file}; {remedy} to do without it"
     raise ConfigurationError(problem)

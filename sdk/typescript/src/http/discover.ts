@@ -13,7 +13,7 @@ export function discover(givenUrl: string | undefined, givenKey: string | undefi
   const dev = address === undefined || key === undefined ? readConnection(file) : undefined;
   const text = address ?? dev?.url;
   if (text === undefined) {
-    const remedy = "start one with `scripts/dev`, or set PINFOLD_URL and PINFOLD_API_KEY";
+    const remedy = "start one with `sudo pinfold dev`, or set PINFOLD_URL and PINFOLD_API_KEY";
     throw new ConfigurationError(`no Pinfold is running here (${file} is missing or unreadable); ${remedy}`);
   }
   const url = parseUrl(text);

@@ -27,7 +27,8 @@ use crate::{
 const OLDEST_KERNEL: (u32, u32) = (5, 3);
 /// Room for the base image and one sandbox of the default size.
 const COMFORTABLE_DISK_MIB: u64 = 5 << 10;
-const SET_UP: &str = "run `scripts/dev --setup-only` in Pinfold's source folder";
+const SET_UP: &str = "run `pinfold setup`";
+const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -182,14 +183,16 @@ fn cgroups() -> Check {
 fn image(config: &WorkerConfig) -> Check {
     if Cache::at(&config.cache_dir).is_ok_and(|cache| cache.has_base_image()) {
         Check::ok("image", format!("the base image is in {}", config.cache_dir.display()))
-    } else if find_program("mmdebstrap").is_some() {
+    } else if find_program("mmdebstrap").is_none() {
+        Check::failed("image", "the base image is not built, and mmdebstrap, which builds it, is missing", SET_UP)
+    } else if !Path::new(DEBIAN_KEYRING).is_file() {
+        Check::failed("image", "the base image is not built, and debian-archive-keyring is missing", SET_UP)
+    } else {
         Check::warning(
             "image",
             "the base image is not built, so the first start takes minutes",
             "run `sudo pinfold prepare`",
         )
-    } else {
-        Check::failed("image", "the base image is not built, and mmdebstrap, which builds it, is missing", SET_UP)
     }
 }
 
