@@ -139,8 +139,9 @@ impl Link {
         let closed = CancellationToken::new();
         let token = closed.clone();
         tokio::spawn(async move {
+            // Also after a panic, or the link would seem open for ever.
+            let _close = token.clone().drop_guard();
             token.run_until_cancelled(drive(connection, queue, accept)).await;
-            token.cancel();
         });
         let slots = Arc::new(Semaphore::new(end.max_streams()));
         Ok(Self { requests, slots, version, _close_on_drop: Arc::new(closed.clone().drop_guard()), closed })

@@ -1,5 +1,7 @@
 //! Layers go in as tar archives, and the tests look at the folders that come out.
 
+mod fuzz;
+
 use std::{
     fs,
     io::Write,
