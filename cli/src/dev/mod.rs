@@ -69,8 +69,10 @@ pub async fn run(mut args: DevArgs) -> anyhow::Result<()> {
     ["postgres", "temporal"].into_iter().try_for_each(|name| service::program(name).map(drop))?;
     let mut discover_for = None;
     if !args.services_only {
-        // This explains a host that cannot run sandboxes, and may take minutes, so it goes before anything is started.
-        let base_rootfs = pinfold_host::prepare(&args.host.clone().without_server()).await?;
+        let config = args.host.clone().without_server();
+        pinfold_host::doctor::preflight(&config).await?;
+        // This may take minutes, so it goes before anything is started.
+        let base_rootfs = pinfold_host::prepare(&config).await?;
         discover_for = Some(base_rootfs).filter(|_| !args.no_package_discovery);
     }
     let terminated = crate::signals::terminated();

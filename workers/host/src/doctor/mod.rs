@@ -97,6 +97,12 @@ pub async fn examine(config: &WorkerConfig) -> Vec<Check> {
     checks
 }
 
+/// Fails as the start of a worker would, for a caller that has slow things to do before that.
+pub async fn preflight(config: &WorkerConfig) -> Result<(), Unfit> {
+    let config = config.clone();
+    blocking(move || require_fit(&config).map(drop)).await
+}
+
 /// What a worker needs.
 pub(crate) fn require_fit(config: &WorkerConfig) -> Result<Equipment, Unfit> {
     let (mut checks, found) = runtime_checks(config);
