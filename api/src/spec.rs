@@ -4,7 +4,7 @@ use pinfold_contract::Problem;
 use utoipa::{
     OpenApi as _,
     openapi::{
-        Content, OpenApi, PathItem, Ref, ResponseBuilder,
+        Content, OpenApi, PathItem, Ref, RefOr, ResponseBuilder, Schema,
         path::Operation,
         security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme},
     },
@@ -30,6 +30,12 @@ pub fn spec(data_routes: OpenApi) -> OpenApi {
         .scheme(HttpAuthScheme::Bearer)
         .description(Some("An API key or the operator key. Data routes also take the sandbox's token."));
     spec.components.get_or_insert_default().add_security_scheme(SCHEME, SecurityScheme::Http(bearer.build()));
+    // It is flattened into other schemas, whose own fields it would forbid.
+    if let Some(RefOr::T(Schema::Object(settings))) =
+        spec.components.get_or_insert_default().schemas.get_mut("SecretSettings")
+    {
+        settings.additional_properties = None;
+    }
     spec.security = Some(vec![SecurityRequirement::new(SCHEME, Vec::<String>::new())]);
 
     let problem = ResponseBuilder::new()

@@ -36,6 +36,16 @@ pub struct QuotaExceeded {
 
 impl Quota {
     pub fn validate(&self) -> Result<(), Invalid> {
+        let counts = [
+            ("sandboxes", self.sandboxes),
+            ("memory_mib", self.memory_mib),
+            ("disk_mib", self.disk_mib),
+            ("gpus", self.gpus),
+        ];
+        // The spec says `int32`, and generated clients hold no more.
+        for (field, count) in counts {
+            validate::within(field, count.unwrap_or(0), 0..=i32::MAX.cast_unsigned())?;
+        }
         self.cpus.map_or(Ok(()), |cpus| validate::within("cpus", cpus, 0.0..=1e9).map(drop))
     }
 

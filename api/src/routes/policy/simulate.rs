@@ -47,7 +47,7 @@ pub async fn simulate_policy(
         team: Some(team.id.clone()),
         sandbox: request.sandbox_id,
         kinds: Replay::KINDS.map(str::to_owned).into(),
-        since: request.since,
+        since: request.since.map(|since| since.max(chrono::DateTime::UNIX_EPOCH)),
         newest_first: true,
         ..AuditFilter::default()
     };
