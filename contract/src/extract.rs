@@ -16,6 +16,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{Code, Problem};
 
 const BODY_DEADLINE: Duration = Duration::from_secs(60);
+const LARGE_DATA: &str = "send large data to `/files`";
 
 /// A JSON body, whatever the `Content-Type` says. No body counts as `{}`, and a byte order mark is skipped.
 pub struct Json<T>(pub T);
@@ -24,8 +25,23 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        parse_json(&read_body(request.into_body(), limits::JSON_BODY_BYTES, "send large data to `/files`").await?)
-            .map(Self)
+        let body = read_body(request.into_body(), limits::JSON_BODY_BYTES, LARGE_DATA).await?;
+        if validate::json_values(&body) > limits::JSON_BODY_VALUES {
+            let detail = format!("this body is limited to {} JSON values; {LARGE_DATA}", limits::JSON_BODY_VALUES);
+            return Err(Problem::new(Code::BodyTooLarge, detail));
+        }
+        parse_json(&body).map(Self)
+    }
+}
+
+/// As [`Json`], with any number of values, for a body whose bulk is kept as text.
+pub struct RawJson<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for RawJson<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        parse_json(&read_body(request.into_body(), limits::JSON_BODY_BYTES, LARGE_DATA).await?).map(Self)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 
 pub const JSON_BODY_BYTES: usize = 8 << 20;
+/// Objects, lists, texts and numbers in one body. Once parsed, each may take hundreds of bytes.
+pub const JSON_BODY_VALUES: usize = 100_000;
 pub const IDEMPOTENCY_KEY_BYTES: usize = 255;
 pub const DEFAULT_PAGE_ITEMS: u32 = 100;
 pub const PAGE_ITEMS: u32 = 1000;
@@ -101,6 +103,7 @@ pub fn published() -> Vec<(&'static str, f64)> {
     ];
     let own = vec![
         ("json_body_bytes", JSON_BODY_BYTES as f64),
+        ("json_body_values", JSON_BODY_VALUES as f64),
         ("idempotency_key_bytes", IDEMPOTENCY_KEY_BYTES as f64),
         ("page_items", PAGE_ITEMS.into()),
         ("name_bytes", NAME_BYTES as f64),

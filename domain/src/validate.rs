@@ -96,6 +96,21 @@ pub fn argv(field: &str, argv: &[String]) -> Result<(), Invalid> {
     total(field, argv.iter().map(|argument| argument.len() + 1))
 }
 
+/// How many values a JSON text holds, keys aside, without parsing it.
+pub fn json_values(json: &[u8]) -> usize {
+    let (mut count, mut in_string, mut escaped, mut previous) = (1, false, false, b' ');
+    for &byte in json {
+        if in_string {
+            (in_string, escaped) = (escaped || byte != b'"', !escaped && byte == b'\\');
+        } else if !byte.is_ascii_whitespace() {
+            let is_first_item = matches!(previous, b'[' | b'{') && !matches!(byte, b']' | b'}');
+            count += usize::from(is_first_item || byte == b',');
+            (in_string, previous) = (byte == b'"', byte);
+        }
+    }
+    count
+}
+
 /// The key of something that is also written `key=value`.
 fn pair_key(field: &str, key: &str, max_bytes: usize) -> Result<(), Invalid> {
     if key.is_empty() || key.len() > max_bytes || key.contains(['=', '\0']) {
@@ -140,6 +155,13 @@ mod tests {
         assert_eq!(duration("ttl_seconds", 0.25), Ok(Duration::from_millis(250)));
         for seconds in [0.0, -1.0, f64::NAN, f64::INFINITY, 1e300] {
             assert!(duration("ttl_seconds", seconds).is_err(), "{seconds}");
+        }
+    }
+
+    #[test]
+    fn values_are_counted_outside_strings_only() {
+        for (json, count) in [("{ }", 1), ("[1, [], {}]", 4), (r#"{"a,[": "\",{", "b\\": [[0]]}"#, 5)] {
+            assert_eq!(json_values(json.as_bytes()), count, "{json}");
         }
     }
 

@@ -3,7 +3,7 @@
 use axum::{extract::State, http::StatusCode};
 use pinfold_contract::{
     Code, Page, PageQuery, Problem,
-    extract::{IdempotencyKey, Json, LabelQuery, Path, Query},
+    extract::{IdempotencyKey, Json, LabelQuery, Path, Query, RawJson},
     run_state::{CreateRunState, ReplaceRunState, RunState, RunStateQuery, RunStateVersionQuery, UpdateRunState},
 };
 use pinfold_domain::{
@@ -90,7 +90,7 @@ async fn create_run_state(
     Member(scope): Member,
     State(app): State<App>,
     key: IdempotencyKey,
-    Json(request): Json<CreateRunState>,
+    RawJson(request): RawJson<CreateRunState>,
 ) -> ApiResult<Created> {
     let (name, labels) = (request.name.as_deref(), request.labels.clone().unwrap_or_default());
     name.map(|name| validate::name("name", name)).transpose()?;
@@ -172,11 +172,11 @@ async fn replace_run_state(
     Member(scope): Member,
     State(app): State<App>,
     Path(id): Path<RunStateId>,
-    body: Result<Json<ReplaceRunState>, Problem>,
+    body: Result<RawJson<ReplaceRunState>, Problem>,
 ) -> ApiResult<Json<RunState>> {
     let mut tx = app.store.begin(&scope).await?;
     versions(&mut tx, &id).await?;
-    let Json(request) = body?;
+    let RawJson(request) = body?;
     let (schema_version, snapshot_id) = (request.schema_version.as_ref(), request.snapshot_id.as_ref());
     let next = NewVersion { state: request.state.get(), schema_version, snapshot_id };
     let stored = add_version(&mut tx, &id, request.version, next).await?;

@@ -5,14 +5,16 @@ use url::form_urlencoded;
 
 use super::TriggerKind;
 use crate::{
+    limits::JSON_BODY_VALUES,
     secret::SecretValue,
+    validate,
     webhook::signature::{Message, REPLAY_WINDOW, is_signed_by_github},
 };
 
 const ID_BYTES: usize = 255;
 const NAME_BYTES: usize = 255;
 
-/// Why a request is not taken to come from the trigger's sender. It quotes nothing of the request.
+/// Why a request is not taken for an event of the trigger's sender. It quotes nothing of the request.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
     #[error("the header `{0}` is missing or malformed; check the trigger's kind, and that the sender has its secret")]
@@ -21,6 +23,8 @@ pub enum Rejection {
     Signature,
     #[error("`webhook-timestamp` is more than {REPLAY_WINDOW:?} from the server's clock; sign each attempt afresh")]
     Stale,
+    #[error("this body is limited to {JSON_BODY_VALUES} JSON values; have the task fetch what is large")]
+    TooManyValues,
 }
 
 /// What a request's headers claim. Reading them first spares reading a body that nothing could make good.
@@ -84,8 +88,13 @@ impl Signed {
             Scheme::Github { .. } if is_signed_by_github(&self.signature, body, secrets) => without_form(body),
             Scheme::Github { .. } => return Err(Rejection::Signature),
         };
-        let json: Value =
-            serde_json::from_slice(payload.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&payload)).unwrap_or_default();
+        let json = payload.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&payload);
+        if matches!(json.trim_ascii_start().first(), Some(b'{' | b'['))
+            && validate::json_values(json) > JSON_BODY_VALUES
+        {
+            return Err(Rejection::TooManyValues);
+        }
+        let json: Value = serde_json::from_slice(json).unwrap_or_default();
         let name = match (self.scheme, json["action"].as_str()) {
             (Scheme::Standard { .. }, _) => json["type"].as_str().map(str::to_owned),
             (Scheme::Github { event }, Some(action)) => Some(format!("{event}.{action}")),

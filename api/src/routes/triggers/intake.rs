@@ -14,7 +14,7 @@ use pinfold_contract::{
 };
 use pinfold_domain::{
     TextMap, TriggerId,
-    trigger::{BODY_BYTES, Definition, Event, Signed, TriggerKind, TriggerOutcome, vars},
+    trigger::{BODY_BYTES, Definition, Event, Rejection, Signed, TriggerKind, TriggerOutcome, vars},
 };
 use pinfold_store::{
     Scope,
@@ -73,7 +73,8 @@ async fn verified(app: &App, trigger: &TriggerRow, headers: &HeaderMap, body: Bo
         Ok(event) => Ok(event),
         Err(rejection) => {
             app.store.log_rejection(&trigger.id, &rejection).await?;
-            refuse(Code::BadSignature, rejection.to_string())
+            let code = if rejection == Rejection::TooManyValues { Code::BodyTooLarge } else { Code::BadSignature };
+            refuse(code, rejection.to_string())
         }
     }
 }
