@@ -1,0 +1,1 @@
+"""Evidence for what Pinfold promises under crashes and load. `scripts/prove` runs it."""

@@ -1,0 +1,1 @@
+"""A private installation, and the means to call it and watch it."""

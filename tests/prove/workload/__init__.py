@@ -1,0 +1,1 @@
+"""Mixed work for an installation, and the record of what it acknowledged."""
