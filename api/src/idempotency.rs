@@ -8,11 +8,11 @@ use pinfold_contract::{
     Code,
     extract::{IdempotencyKey, fingerprint},
 };
-use pinfold_store::{Attempt, Earlier};
+use pinfold_store::{Attempt, Earlier, Scope};
 use serde::Serialize;
 
 use crate::{
-    Keys,
+    App, Keys,
     error::{ApiResult, refuse},
 };
 
@@ -38,6 +38,14 @@ pub fn outcome(earlier: Earlier) -> ApiResult<Vec<u8>> {
             "this Idempotency-Key was used with another body in the last 24 hours; send that body, or a new key",
         ),
     }
+}
+
+/// Work that failed is not remembered, so the same key can try again.
+pub async fn forget(app: &App, scope: &Scope, attempt: Option<&Attempt>, outcome: &str) -> ApiResult<()> {
+    let Some(attempt) = attempt else { return Ok(()) };
+    let mut tx = app.store.begin_exclusive(scope).await?;
+    tx.forget(attempt, outcome.as_bytes()).await?;
+    Ok(tx.commit().await?)
 }
 
 /// A 201 that a repeat can be given again. It is stored encrypted, because it may hold a new API key.

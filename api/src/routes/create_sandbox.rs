@@ -164,7 +164,7 @@ impl Create {
         let mut allow_warm = true;
         loop {
             let sandbox = match self.claim(allow_warm).await? {
-                Claimed::Earlier(sandbox) if sandbox.row.state != SandboxState::Starting => {
+                Claimed::Earlier(sandbox) if sandbox.has_run => {
                     return view_for(&self.app, &self.scope, sandbox);
                 }
                 Claimed::Earlier(sandbox) => self.wait_for_start(&sandbox.row.id).await?,
@@ -182,7 +182,7 @@ impl Create {
                     ..Problem::new(Code::StartFailed, format!("sandbox {} did not start: {detail}", sandbox.row.id))
                 },
             };
-            self.forget_attempt(&sandbox.row.id).await?;
+            idempotency::forget(&self.app, &self.scope, self.attempt.as_ref(), sandbox.row.id.as_str()).await?;
             // A warm sandbox may have died unnoticed, which says nothing about a new one.
             if !(sandbox.warm && allow_warm) || sandbox.manifest_refused {
                 return Err(problem.into());
@@ -247,14 +247,6 @@ impl Create {
     async fn wait_for_start(&self, id: &SandboxId) -> ApiResult<ClaimedSandbox> {
         self.app.store.wait_while(id, SandboxState::Starting, START_PATIENCE).await?;
         find_sandbox(&self.app, &self.scope, id).await
-    }
-
-    /// A start that failed is not remembered, so the same key can try again.
-    async fn forget_attempt(&self, failed: &SandboxId) -> ApiResult<()> {
-        let Some(attempt) = &self.attempt else { return Ok(()) };
-        let mut tx = self.app.store.begin_exclusive(&self.scope).await?;
-        tx.forget(attempt, failed.as_str().as_bytes()).await?;
-        Ok(tx.commit().await?)
     }
 }
 

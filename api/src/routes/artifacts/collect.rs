@@ -107,7 +107,11 @@ pub async fn collect_artifacts(
     };
     tx.commit().await?;
     app.store.flush_outbox();
-    outcome(wait(&app, &scope, &collection).await?)
+    let row = wait(&app, &scope, &collection).await?;
+    if row.failure_reason.is_some() {
+        idempotency::forget(&app, &scope, attempt.as_ref(), collection.as_str()).await?;
+    }
+    outcome(row)
 }
 
 fn first_collection(earlier: Earlier) -> ApiResult<CollectionId> {

@@ -15,7 +15,6 @@ use pinfold_store::{
 };
 use tokio::time::Instant;
 
-use super::forget;
 use crate::{
     App,
     auth::Member,
@@ -71,7 +70,7 @@ pub async fn fork_sandbox(
         for id in &ids {
             app.store.stop(id, &Stop::new(StopReason::Failed, detail)).await?;
         }
-        forget(&app, &scope, attempt.as_ref(), &listed).await?;
+        idempotency::forget(&app, &scope, attempt.as_ref(), &listed).await?;
         return refuse(Code::StartFailed, format!("no fork of sandbox {source} was made: {detail}"));
     }
     let is_starting = forks.iter().any(|fork| fork.row.state == SandboxState::Starting);

@@ -73,14 +73,6 @@ async fn check_room(tx: &mut TenantTx<'_>) -> ApiResult<()> {
     )
 }
 
-/// Work that failed is not remembered, so the same key can try again.
-async fn forget(app: &App, scope: &Scope, attempt: Option<&Attempt>, outcome: &str) -> ApiResult<()> {
-    let Some(attempt) = attempt else { return Ok(()) };
-    let mut tx = app.store.begin_exclusive(scope).await?;
-    tx.forget(attempt, outcome.as_bytes()).await?;
-    Ok(tx.commit().await?)
-}
-
 /// Take a snapshot of a sandbox, which keeps running
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/snapshots", tag = "snapshots",
     params(("id" = SandboxId, Path), KeyHeader), request_body = CreateSnapshot,
@@ -120,7 +112,7 @@ pub async fn create_snapshot(
         SnapshotState::Capturing => Ok((StatusCode::ACCEPTED, Json(view(snapshot)))),
         SnapshotState::Deleted => Err(Problem::no_such("snapshot", &id).into()),
         SnapshotState::Failed => {
-            forget(&app, &scope, attempt.as_ref(), id.as_str()).await?;
+            idempotency::forget(&app, &scope, attempt.as_ref(), id.as_str()).await?;
             let error = snapshot.error.as_deref().unwrap_or("no cause was given");
             refuse(Code::SnapshotFailed, format!("sandbox {source} was not saved, and is as it was: {error}"))
         }
