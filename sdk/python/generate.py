@@ -14,8 +14,8 @@ REPO = SDK.parents[1]
 PACKAGE = SDK / "src/pinfold"
 PROTOS = ("guest", "files", "processes")
 REPLIES = (
-    "Artifact ArtifactCollection ArtifactLink Exec FileEntry FilePlan Forks Preview Problem Sandbox SandboxToken "
-    "SearchMatch Snapshot Task WrittenBatch"
+    "Artifact ArtifactCollection ArtifactLink CodeContext CodeRun Exec FileEntry FilePlan Forks Preview Problem "
+    "Sandbox SandboxToken SearchMatch Snapshot Task WrittenBatch"
 )
 REQUESTS = "CreateSandbox CreateSnapshot CreateTask ForkSandbox StartExec UpdateSandbox"
 # The one module of `_sync` that is not derived from its twin in `_async`.

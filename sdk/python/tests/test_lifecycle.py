@@ -73,3 +73,17 @@ def test_a_task_is_followed_through_a_cut_and_cancelled(network, proxied):
     assert "offset=0" not in network.api.to("/logs")[1].target
     assert task.wait(timeout_seconds=PATIENCE).steps[0].exit_code == 0
     assert [found.id for found in Task.list(name="slow")] == [task.id]
+
+
+def test_base_has_no_interpreter():
+    with Sandbox.create() as box:
+        for call in (lambda: box.run_code("1"), box.contexts.create, box.contexts.restart):
+            with pytest.raises(errors.NoInterpreter, match="code-interpreter"):
+                call()
+
+
+def test_the_browsers_address_hides_its_key(stack):
+    with Sandbox.create() as box:
+        cdp = box.cdp()
+    assert cdp.url == f"{stack.url.replace('http', 'ws')}/v1/sandboxes/{box.id}/ports/9222/"
+    assert cdp.headers == {"Authorization": f"Bearer {stack.api_key}"} and stack.api_key not in repr(cdp)

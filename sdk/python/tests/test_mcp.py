@@ -51,6 +51,7 @@ def test_every_tool_and_the_release_at_exit(monkeypatch):
             await call("run_command", command=r"printf '\211PNG\r\n' >i.png")
             assert (await raw("read_file", path="i.png")).content[0].mime_type == "image/png"
             assert len((await call("run_command", command="seq 100000"))["stdout"]) < 40_000
+            assert "code-interpreter" in await session.refusal("run_code", code="1")
 
             exec_id = (await call("run_command", command="sleep 600", background=True))["exec_id"]
             assert (await call("get_command", exec_id=exec_id))["status"] == "running"
@@ -76,6 +77,7 @@ def test_the_agent_reaches_only_the_sandbox_that_it_was_given():
             await session.call("write_file", path="note", content="left")
             for tool, arguments in {
                 "run_command": {"command": "touch intruder"},
+                "run_code": {"code": "1"},
                 "list_files": {},
                 "fork_sandbox": {},
                 "release_sandbox": {},

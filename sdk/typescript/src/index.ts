@@ -1,6 +1,7 @@
 export type { ArtifactFilter, Artifacts, SandboxArtifacts } from "./artifacts.js";
 export { Client, type ClientOptions, type WithClient } from "./client.js";
 export type { Command, CommandEvent, WaitOptions } from "./command.js";
+export type { Contexts } from "./contexts.js";
 export * from "./errors/base.js";
 export * from "./errors/codes.js";
 export type { Files, NewFile, SearchOptions, WriteOptions } from "./files/files.js";
@@ -8,6 +9,6 @@ export type { Transfer } from "./files/report.js";
 export type { UploadOptions } from "./files/upload.js";
 export type * from "./models.js";
 export type { CommandLine, GroupMember, GroupOptions, RunOptions, StartOptions } from "./runner.js";
-export { Sandbox, type SandboxFilter, type SandboxOptions } from "./sandbox.js";
+export { type RunCodeOptions, Sandbox, type SandboxFilter, type SandboxOptions } from "./sandbox.js";
 export { Snapshot, type SnapshotFilter } from "./snapshot.js";
 export { type LogOptions, Task, type TaskFilter, type TaskOptions } from "./task.js";

@@ -6,12 +6,20 @@ export type Schemas = components["schemas"];
 export type Problem = Schemas["Problem"];
 export type SandboxInfo = Omit<Schemas["Sandbox"], "token" | "token_expires_at">;
 export type Exec = Schemas["Exec"];
+export type CodeRun = Schemas["CodeRun"];
+export type CodeContext = Schemas["CodeContext"];
 export type FileEntry = Schemas["FileEntry"];
 export type SearchMatch = Schemas["SearchMatch"];
 export type SnapshotInfo = Schemas["Snapshot"];
 export type TaskInfo = Schemas["Task"];
 export type TaskSummary = Schemas["TaskSummary"];
 export type Artifact = Schemas["Artifact"];
+
+/** An address, and the headers that a connection to it needs. They hold a credential. */
+export interface Endpoint {
+  readonly url: string;
+  readonly headers: Record<string, string>;
+}
 
 export interface CallOptions {
   signal?: AbortSignal | undefined;

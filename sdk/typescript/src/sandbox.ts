@@ -2,6 +2,7 @@ import { SandboxArtifacts } from "./artifacts.js";
 import { abandonable } from "./async.js";
 import { serverOf, type WithClient } from "./client.js";
 import { Command } from "./command.js";
+import { Contexts } from "./contexts.js";
 import { StartFailedError } from "./errors/index.js";
 import { Files } from "./files/files.js";
 import { type Call, creation, labelFilter, segment } from "./http/call.js";
@@ -9,7 +10,7 @@ import { everyPage, json, nothing } from "./http/read.js";
 import { hasCode, POLL_MS, sleep } from "./http/retry.js";
 import { Route } from "./http/route.js";
 import type { Server } from "./http/server.js";
-import type { CallOptions, CreateOptions, Exec, SandboxInfo, Schemas } from "./models.js";
+import type { CallOptions, CodeRun, CreateOptions, Endpoint, Exec, SandboxInfo, Schemas } from "./models.js";
 import {
   type CommandLine,
   type GroupMember,
@@ -25,6 +26,8 @@ type State = Schemas["SandboxState"];
 
 export type SandboxOptions = Omit<Schemas["CreateSandbox"], "client_public_key"> & CreateOptions & WithClient;
 
+export type RunCodeOptions = Omit<Schemas["RunCode"], "code"> & CallOptions;
+
 export interface SandboxFilter extends WithClient {
   /** The default is those that have not begun to stop. `null` gives all. */
   state?: State | State[] | null;
@@ -34,12 +37,14 @@ export interface SandboxFilter extends WithClient {
   forked_from?: string;
 }
 
+const CDP_PORT = 9222;
 const UNSTOPPED: State[] = ["starting", "running", "pausing", "paused", "resuming"];
 
 export class Sandbox implements AsyncDisposable {
   readonly id: string;
   readonly files: Files;
   readonly artifacts: SandboxArtifacts;
+  readonly contexts: Contexts;
   readonly #server: Server;
   readonly #route: Route;
   readonly #runner: Runner;
@@ -52,6 +57,7 @@ export class Sandbox implements AsyncDisposable {
     this.#route = new Route(server, reply);
     this.#runner = new Runner(this.#route);
     this.files = new Files(this.#route);
+    this.contexts = new Contexts(this.#route);
     this.artifacts = new SandboxArtifacts(server, this.#route.prefix);
   }
 
@@ -142,6 +148,17 @@ export class Sandbox implements AsyncDisposable {
   commands(filter: CallOptions & { status?: Exec["status"]; labels?: Record<string, string> } = {}): Promise<Exec[]> {
     const query = { status: filter.status, label: labelFilter(filter.labels) };
     return everyPage(this.#route, { method: "GET", path: "/execs", query, signal: filter.signal });
+  }
+
+  /** Runs a cell in a `code-interpreter` sandbox. What it raises is the result's `error`. Aborting interrupts it. */
+  runCode(code: string, { signal, ...request }: RunCodeOptions = {}): Promise<CodeRun> {
+    const call: Call = { method: "POST", path: "/code", json: { ...request, code }, signal };
+    return this.#route.send({ ...call, deadlineMs: null, patient: true }, json<CodeRun>);
+  }
+
+  /** Where Playwright's `connectOverCDP` finds the Chromium of a `browser` sandbox. */
+  cdp(): Endpoint {
+    return this.#server.webSocket(`${this.#route.prefix}/ports/${CDP_PORT}/`);
   }
 
   /** An expiring link to a server inside the sandbox. */

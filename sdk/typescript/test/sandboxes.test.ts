@@ -1,7 +1,16 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { inspect } from "node:util";
 
-import { NameTakenError, NotFoundError, Sandbox, SandboxNotRunningError, SandboxPausedError, Snapshot } from "pinfold";
+import {
+  NameTakenError,
+  NoInterpreterError,
+  NotFoundError,
+  Sandbox,
+  SandboxNotRunningError,
+  SandboxPausedError,
+  Snapshot,
+} from "pinfold";
 
 import { sh, thrown } from "./support/stack.js";
 import { until } from "./support/until.js";
@@ -55,4 +64,20 @@ test("a pause, a fork and a snapshot keep files and processes", async () => {
   assert.equal(await restored.files.readText("state"), "saved");
   await snapshot.delete();
   await thrown(NotFoundError, Snapshot.get(id));
+});
+
+test("base has no interpreter", async () => {
+  await using box = await Sandbox.create();
+  assert.match((await thrown(NoInterpreterError, box.runCode("1"))).message, /code-interpreter/);
+  await thrown(NoInterpreterError, box.contexts.list());
+  await thrown(NoInterpreterError, box.contexts.restart());
+});
+
+test("the browser's address leads to its port, and hides its key", async () => {
+  await using box = await Sandbox.create();
+  const { url, headers } = box.cdp();
+  assert.match(url, /^ws:.*\/ports\/9222\/$/);
+  const reply = await fetch(url.replace("ws", "http"), { headers });
+  assert.match(await reply.text(), /port_unreachable/);
+  assert.doesNotMatch(inspect(box.cdp()) + JSON.stringify(box.cdp()), /Bearer/);
 });

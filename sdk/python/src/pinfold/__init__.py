@@ -4,6 +4,7 @@ from . import errors, models, params
 from ._async.artifacts import AsyncArtifacts
 from ._async.client import AsyncClient
 from ._async.command import AsyncCommand
+from ._async.contexts import AsyncContexts
 from ._async.files import AsyncFiles
 from ._async.sandbox import AsyncSandbox
 from ._async.snapshot import AsyncSnapshot
@@ -11,11 +12,12 @@ from ._async.task import AsyncTask
 from ._sync.artifacts import Artifacts
 from ._sync.client import Client
 from ._sync.command import Command
+from ._sync.contexts import Contexts
 from ._sync.files import Files
 from ._sync.sandbox import Sandbox
 from ._sync.snapshot import Snapshot
 from ._sync.task import Task
-from ._values import FileFailure, Gap, Output, Transfer
+from ._values import Endpoint, FileFailure, Gap, Output, Transfer
 from ._version import __version__
 from .errors import PinfoldError
 
@@ -24,12 +26,15 @@ __all__ = [
     "AsyncArtifacts",
     "AsyncClient",
     "AsyncCommand",
+    "AsyncContexts",
     "AsyncFiles",
     "AsyncSandbox",
     "AsyncSnapshot",
     "AsyncTask",
     "Client",
     "Command",
+    "Contexts",
+    "Endpoint",
     "FileFailure",
     "Files",
     "Gap",

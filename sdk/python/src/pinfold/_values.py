@@ -48,3 +48,11 @@ class NewEntry(NamedTuple):
     content: bytes | None = None
     target: str | None = None
     mode: int | None = None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An address, and the headers that a connection to it needs. They hold a credential."""
+
+    url: str
+    headers: dict[str, str] = field(repr=False)

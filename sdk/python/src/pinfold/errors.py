@@ -118,6 +118,10 @@ class SandboxNotSealed(APIError):
     status, code = 409, "sandbox_not_sealed"
 
 
+class NoInterpreter(APIError):
+    status, code = 409, "no_interpreter"
+
+
 class StdinClosed(APIError):
     status, code = 409, "stdin_closed"
 

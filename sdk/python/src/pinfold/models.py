@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AwareDatetime, ConfigDict, Field
 from typing_extensions import TypeAliasType
@@ -19,6 +19,19 @@ class ArtifactLink(Model):
     """
     Whoever has it can download the artifact.
     """
+
+
+class CodeContext(Model):
+    """
+    A kernel, with variables of its own.
+    """
+
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    cwd: str
+    id: str
+    language: str
 
 
 class SandboxToken(Model):
@@ -43,6 +56,15 @@ class SearchMatch(Model):
     """
     The line, cut to 1 KiB around the match.
     """
+
+
+class CodeError(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    name: str
+    traceback: str
+    value: str
 
 
 class EgressDenial(Model):
@@ -132,6 +154,18 @@ class Usage(Model):
     cpu_seconds: float
     egress_bytes: int = Field(..., ge=0)
     wall_seconds: float
+
+
+class CodeTable(Model):
+    """
+    The first 1,000 rows of a data frame.
+    """
+
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    columns: list[str]
+    rows: list[list[Any]]
 
 
 class FileSummary(Model):
@@ -484,6 +518,35 @@ class Budget(Model):
     """
 
 
+class CodeResult(Model):
+    """
+    One value, in each form that it has.
+    """
+
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    html: str | None = None
+    is_main: bool
+    """
+    Whether it is the value of the last expression.
+    """
+    jpeg: str | None = None
+    """
+    In base64.
+    """
+    json_: Any | None = Field(None, alias="json")
+    latex: str | None = None
+    markdown: str | None = None
+    png: str | None = None
+    """
+    In base64.
+    """
+    svg: str | None = None
+    table: CodeTable | None = None
+    text: str | None = None
+
+
 class SandboxResources(Model):
     model_config = ConfigDict(
         extra="allow",
@@ -654,6 +717,28 @@ class ArtifactCollection(Model):
     skipped_count: int = Field(..., ge=0)
     state: str
     task_id: TaskId | None = None
+
+
+class CodeRun(Model):
+    model_config = ConfigDict(
+        extra="allow",
+    )
+    error: CodeError | None = None
+    execution_count: int | None = Field(None, ge=0)
+    results: list[CodeResult]
+    """
+    What it displayed, and the value of its last expression.
+    """
+    stderr: str
+    stdout: str
+    """
+    The first and last 512 KiB.
+    """
+    timed_out: bool
+    truncated: bool
+    """
+    Whether output or results were left out.
+    """
 
 
 class Snapshot(Model):

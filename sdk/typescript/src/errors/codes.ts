@@ -32,6 +32,7 @@ export class DirectoryNotEmptyError extends ApiError {}
 export class SandboxPausedError extends ApiError {}
 export class SnapshotIncompatibleError extends ApiError {}
 export class NoMemorySnapshotsError extends ApiError {}
+export class NoInterpreterError extends ApiError {}
 export class NotReadyError extends ApiError {}
 export class InUseError extends ApiError {}
 export class OutputDiscardedError extends ApiError {}

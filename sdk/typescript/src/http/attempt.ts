@@ -1,6 +1,7 @@
 import { apiError, TimedOutError, UnexpectedReplyError } from "../errors/index.js";
 import type { Problem } from "../models.js";
 import { type Call, type Reader, toBytes, Upload } from "./call.js";
+import { PATIENT } from "./patient.js";
 import { inTransit, json } from "./read.js";
 
 /** Longer than the minute for which the server may hold a create. */
@@ -61,7 +62,7 @@ function address(target: Target, call: Call): string {
 function describe(target: Target, call: Call, onUploadError: (error: unknown) => void): RequestInit {
   const headers = new Headers({ ...call.headers, authorization: `Bearer ${target.credential}` });
   if (target.traceparent) headers.set("traceparent", target.traceparent);
-  const init = { method: call.method, headers };
+  const init = { method: call.method, headers, ...(call.patient && PATIENT) };
   if (call.body instanceof Upload) {
     // With any other `redirect` or `window`, `fetch` keeps a copy of the whole stream.
     return { ...init, body: stream(call.body, onUploadError), duplex: "half", redirect: "error", window: null };

@@ -16,6 +16,8 @@ export interface Call {
   deadlineMs?: number | null;
   /** The reply comes when a command ends, so the call is made again whenever `fetch` tires of waiting. */
   held?: boolean;
+  /** The reply may take longer than `fetch` would wait, and the call cannot be made again. */
+  patient?: boolean;
   signal?: AbortSignal | undefined;
   /** The signal only prevents further attempts, so that the caller learns what the one in flight created. */
   uninterrupted?: boolean;

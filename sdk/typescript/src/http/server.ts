@@ -1,4 +1,5 @@
 import { ApiError } from "../errors/index.js";
+import type { Endpoint } from "../models.js";
 import { base } from "./address.js";
 import { attempt } from "./attempt.js";
 import type { Call, Reader, Sender } from "./call.js";
@@ -26,6 +27,13 @@ export class Server implements Sender {
   traceparent(): string | undefined {
     const value = (typeof this.trace === "function" ? this.trace() : this.trace) ?? process.env.TRACEPARENT;
     return value !== undefined && TRACEPARENT.test(value) ? value : undefined;
+  }
+
+  /** `headers` is not enumerable, so that logging the result does not show the key. */
+  webSocket(path: string): Endpoint {
+    const url = base(this.url).replace(/^http/, "ws") + path;
+    const headers = { authorization: `Bearer ${this.#apiKey}` };
+    return Object.defineProperty({ url, headers }, "headers", { enumerable: false });
   }
 
   async send<T>(call: Call, read: Reader<T>): Promise<T> {

@@ -10,9 +10,11 @@ from typing_extensions import Self, Unpack
 
 from .. import errors, models, params
 from .._request import Page, Request, creation, label_filter, segment, with_json
+from .._values import Endpoint
 from . import runtime
 from .artifacts import AsyncSandboxArtifacts
 from .client import AsyncClient, server_of
+from .contexts import AsyncContexts
 from .files import AsyncFiles
 from .guest import AsyncGuest
 from .rest import AsyncRestGuest
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from .._sealed.key import ClientKey
 
 _POLL_SECONDS = 0.25
+_CDP_PORT = 9222
 _LIVE_STATES = "starting,running,pausing,paused,resuming"
 
 
@@ -39,6 +42,7 @@ class AsyncSandbox(AsyncRunner):
         self._route = AsyncRoute(server, info)
         self.id, self.info = info.id, info
         self.artifacts = AsyncSandboxArtifacts(server, self._path)
+        self.contexts = AsyncContexts(self._route)
         self._guest: AsyncGuest = AsyncRestGuest(self._route)
 
     @classmethod
@@ -142,6 +146,27 @@ class AsyncSandbox(AsyncRunner):
         """An expiring link to a server inside the sandbox."""
         body = {"port": port, "path": path, "ttl_seconds": ttl_seconds}
         return await self._server.fetch(with_json("POST", f"{self._path}/previews", body), models.Preview)
+
+    async def run_code(
+        self,
+        code: str,
+        *,
+        context_id: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_seconds: float | None = None,
+    ) -> models.CodeRun:
+        """Runs a cell in a `code-interpreter` sandbox. What it raises is the result's `error`.
+
+        It is interrupted after `timeout_seconds`, 300 by default. A cell that may have arrived is not sent again.
+        """
+        body = {"code": code, "context_id": context_id, "env": env, "timeout_seconds": timeout_seconds}
+        return await self._route.fetch(with_json("POST", "/code", body, repeatable=False, timeout=None), models.CodeRun)
+
+    def cdp(self) -> Endpoint:
+        """Where Playwright's `connect_over_cdp` finds the Chromium of a `browser` sandbox."""
+        settings = self._server.settings
+        url = f"ws{settings.url.removeprefix('http')}{self._path}/ports/{_CDP_PORT}/"
+        return Endpoint(url, {"Authorization": f"Bearer {settings.api_key}"})
 
     async def release(self) -> None:
         """Stops the sandbox for good. It may be repeated, and the record and artifacts stay readable."""

@@ -34,16 +34,25 @@ class Chunk(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class Upload(_message.Message):
-    __slots__ = ("location", "mode", "data", "complete")
+    __slots__ = ("location", "mode", "data", "complete", "attributes")
+    class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     LOCATION_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     COMPLETE_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     location: Location
     mode: int
     data: bytes
     complete: bool
-    def __init__(self, location: _Optional[_Union[Location, _Mapping]] = ..., mode: _Optional[int] = ..., data: _Optional[bytes] = ..., complete: _Optional[bool] = ...) -> None: ...
+    attributes: _containers.ScalarMap[str, str]
+    def __init__(self, location: _Optional[_Union[Location, _Mapping]] = ..., mode: _Optional[int] = ..., data: _Optional[bytes] = ..., complete: _Optional[bool] = ..., attributes: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Entry(_message.Message):
     __slots__ = ("path", "kind", "size", "mode", "uid", "gid", "modified_at_unix_us", "link_target")
@@ -72,6 +81,45 @@ class Entries(_message.Message):
     entries: _containers.RepeatedCompositeFieldContainer[Entry]
     next_cursor: bytes
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_cursor: _Optional[bytes] = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ("location", "depth", "cursor")
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    location: Location
+    depth: int
+    cursor: bytes
+    def __init__(self, location: _Optional[_Union[Location, _Mapping]] = ..., depth: _Optional[int] = ..., cursor: _Optional[bytes] = ...) -> None: ...
+
+class Details(_message.Message):
+    __slots__ = ("entry", "owner", "group", "attributes", "target")
+    class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    entry: Entry
+    owner: str
+    group: str
+    attributes: _containers.ScalarMap[str, str]
+    target: Entry
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., attributes: _Optional[_Mapping[str, str]] = ..., target: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...
+
+class DescribeReply(_message.Message):
+    __slots__ = ("entries", "next_cursor")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_CURSOR_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[Details]
+    next_cursor: bytes
+    def __init__(self, entries: _Optional[_Iterable[_Union[Details, _Mapping]]] = ..., next_cursor: _Optional[bytes] = ...) -> None: ...
 
 class ListDirectoryRequest(_message.Message):
     __slots__ = ("location", "limit", "cursor")

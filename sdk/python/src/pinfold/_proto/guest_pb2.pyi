@@ -25,6 +25,8 @@ class Fault(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FAULT_DISK_FULL: _ClassVar[Fault]
     FAULT_INVALID_ARCHIVE: _ClassVar[Fault]
     FAULT_SANDBOX_SEALED: _ClassVar[Fault]
+    FAULT_UNKNOWN_USER: _ClassVar[Fault]
+    FAULT_LIMIT_REACHED: _ClassVar[Fault]
 FAULT_UNSPECIFIED: Fault
 FAULT_INVALID_REQUEST: Fault
 FAULT_EXEC_NOT_FOUND: Fault
@@ -41,6 +43,8 @@ FAULT_PERMISSION_DENIED: Fault
 FAULT_DISK_FULL: Fault
 FAULT_INVALID_ARCHIVE: Fault
 FAULT_SANDBOX_SEALED: Fault
+FAULT_UNKNOWN_USER: Fault
+FAULT_LIMIT_REACHED: Fault
 
 class Empty(_message.Message):
     __slots__ = ()

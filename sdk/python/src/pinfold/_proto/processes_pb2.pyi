@@ -36,8 +36,15 @@ FOLLOW_PATIENT: Follow
 FOLLOW_LOSSLESS: Follow
 
 class Description(_message.Message):
-    __slots__ = ("command", "argv", "labels", "task_group_id")
+    __slots__ = ("command", "argv", "labels", "task_group_id", "cwd", "env")
     class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -48,11 +55,15 @@ class Description(_message.Message):
     ARGV_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     TASK_GROUP_ID_FIELD_NUMBER: _ClassVar[int]
+    CWD_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
     command: str
     argv: _containers.RepeatedScalarFieldContainer[str]
     labels: _containers.ScalarMap[str, str]
     task_group_id: str
-    def __init__(self, command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., task_group_id: _Optional[str] = ...) -> None: ...
+    cwd: str
+    env: _containers.ScalarMap[str, str]
+    def __init__(self, command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., task_group_id: _Optional[str] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class TerminalSize(_message.Message):
     __slots__ = ("rows", "cols")
@@ -106,7 +117,7 @@ class Excerpt(_message.Message):
     def __init__(self, head: _Optional[bytes] = ..., tail: _Optional[bytes] = ..., total_bytes: _Optional[int] = ...) -> None: ...
 
 class Exec(_message.Message):
-    __slots__ = ("id", "description", "status", "exit_code", "signal", "out_of_memory", "stdout", "stderr", "started_at_unix_us", "ended_at_unix_us", "pty", "env_captured")
+    __slots__ = ("id", "description", "status", "exit_code", "signal", "out_of_memory", "stdout", "stderr", "started_at_unix_us", "ended_at_unix_us", "pty", "env_captured", "pid")
     ID_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +130,7 @@ class Exec(_message.Message):
     ENDED_AT_UNIX_US_FIELD_NUMBER: _ClassVar[int]
     PTY_FIELD_NUMBER: _ClassVar[int]
     ENV_CAPTURED_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
     id: str
     description: Description
     status: Status
@@ -131,7 +143,8 @@ class Exec(_message.Message):
     ended_at_unix_us: int
     pty: bool
     env_captured: bool
-    def __init__(self, id: _Optional[str] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., status: _Optional[_Union[Status, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., out_of_memory: _Optional[bool] = ..., stdout: _Optional[_Union[Excerpt, _Mapping]] = ..., stderr: _Optional[_Union[Excerpt, _Mapping]] = ..., started_at_unix_us: _Optional[int] = ..., ended_at_unix_us: _Optional[int] = ..., pty: _Optional[bool] = ..., env_captured: _Optional[bool] = ...) -> None: ...
+    pid: int
+    def __init__(self, id: _Optional[str] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., status: _Optional[_Union[Status, str]] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., out_of_memory: _Optional[bool] = ..., stdout: _Optional[_Union[Excerpt, _Mapping]] = ..., stderr: _Optional[_Union[Excerpt, _Mapping]] = ..., started_at_unix_us: _Optional[int] = ..., ended_at_unix_us: _Optional[int] = ..., pty: _Optional[bool] = ..., env_captured: _Optional[bool] = ..., pid: _Optional[int] = ...) -> None: ...
 
 class GetRequest(_message.Message):
     __slots__ = ("id", "wait", "omit_output")
@@ -144,7 +157,7 @@ class GetRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., wait: _Optional[bool] = ..., omit_output: _Optional[bool] = ...) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ("limit", "cursor", "labels", "status")
+    __slots__ = ("limit", "cursor", "labels", "status", "pid", "omit_output")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -156,11 +169,15 @@ class ListRequest(_message.Message):
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    OMIT_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     limit: int
     cursor: int
     labels: _containers.ScalarMap[str, str]
     status: Status
-    def __init__(self, limit: _Optional[int] = ..., cursor: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., status: _Optional[_Union[Status, str]] = ...) -> None: ...
+    pid: int
+    omit_output: bool
+    def __init__(self, limit: _Optional[int] = ..., cursor: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., status: _Optional[_Union[Status, str]] = ..., pid: _Optional[int] = ..., omit_output: _Optional[bool] = ...) -> None: ...
 
 class ListReply(_message.Message):
     __slots__ = ("execs", "next_cursor")
@@ -244,3 +261,11 @@ class CancelRequest(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class SignalRequest(_message.Message):
+    __slots__ = ("id", "signal")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    signal: int
+    def __init__(self, id: _Optional[str] = ..., signal: _Optional[int] = ...) -> None: ...

@@ -11,9 +11,11 @@ from typing_extensions import Self, Unpack
 
 from .. import errors, models, params
 from .._request import Page, Request, creation, label_filter, segment, with_json
+from .._values import Endpoint
 from . import runtime
 from .artifacts import SandboxArtifacts
 from .client import Client, server_of
+from .contexts import Contexts
 from .files import Files
 from .guest import Guest
 from .rest import RestGuest
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from .._sealed.key import ClientKey
 
 _POLL_SECONDS = 0.25
+_CDP_PORT = 9222
 _LIVE_STATES = "starting,running,pausing,paused,resuming"
 
 
@@ -40,6 +43,7 @@ class Sandbox(Runner):
         self._route = Route(server, info)
         self.id, self.info = info.id, info
         self.artifacts = SandboxArtifacts(server, self._path)
+        self.contexts = Contexts(self._route)
         self._guest: Guest = RestGuest(self._route)
 
     @classmethod
@@ -143,6 +147,27 @@ class Sandbox(Runner):
         """An expiring link to a server inside the sandbox."""
         body = {"port": port, "path": path, "ttl_seconds": ttl_seconds}
         return self._server.fetch(with_json("POST", f"{self._path}/previews", body), models.Preview)
+
+    def run_code(
+        self,
+        code: str,
+        *,
+        context_id: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_seconds: float | None = None,
+    ) -> models.CodeRun:
+        """Runs a cell in a `code-interpreter` sandbox. What it raises is the result's `error`.
+
+        It is interrupted after `timeout_seconds`, 300 by default. A cell that may have arrived is not sent again.
+        """
+        body = {"code": code, "context_id": context_id, "env": env, "timeout_seconds": timeout_seconds}
+        return self._route.fetch(with_json("POST", "/code", body, repeatable=False, timeout=None), models.CodeRun)
+
+    def cdp(self) -> Endpoint:
+        """Where Playwright's `connect_over_cdp` finds the Chromium of a `browser` sandbox."""
+        settings = self._server.settings
+        url = f"ws{settings.url.removeprefix('http')}{self._path}/ports/{_CDP_PORT}/"
+        return Endpoint(url, {"Authorization": f"Bearer {settings.api_key}"})
 
     def release(self) -> None:
         """Stops the sandbox for good. It may be repeated, and the record and artifacts stay readable."""
