@@ -753,6 +753,95 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sandboxes/{id}/code": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Run code in the sandbox's interpreter
+         * @description Variables last from one call to the next. Hanging up interrupts the code.
+         */
+        post: operations["run_code"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/code/contexts": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the interpreter's contexts */
+        get: operations["list_code_contexts"];
+        put?: never;
+        /** Start another kernel, with variables of its own */
+        post: operations["create_code_context"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/code/contexts/{context}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** End a context's kernel */
+        delete: operations["delete_code_context"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/code/contexts/{context}/interrupt": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Interrupt the code that a context is running, and keep its variables */
+        post: operations["interrupt_code_context"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/code/contexts/{context}/restart": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Give a context a fresh kernel, which has none of its variables */
+        post: operations["restart_code_context"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/sandboxes/{id}/execs": {
         parameters: {
             query?: never;
@@ -1134,7 +1223,7 @@ export interface paths {
             cookie?: never;
         };
         /**
-         * Get a running sandbox's latest CPU and memory samples
+         * Get a running sandbox's latest samples of CPU, memory and disk
          * @description Asking neither wakes the sandbox nor counts as using it.
          */
         get: operations["get_sandbox_metrics"];
@@ -2454,6 +2543,14 @@ export interface components {
             /** @enum {string} */
             kind: "exec.started";
         } | {
+            /** @description Recorded before the code is given to the interpreter. */
+            data: {
+                code: string;
+                context_id?: string | null;
+            };
+            /** @enum {string} */
+            kind: "code.run";
+        } | {
             data: {
                 exec_id: components["schemas"]["ExecId"];
                 /** Format: int32 */
@@ -2985,6 +3082,8 @@ export interface components {
             };
             /** @description The runtimes that workers offer to the caller's team. */
             runtimes: components["schemas"]["RuntimeCapabilities"][];
+            /** @description The domain beneath which `PORT-ID` names a port of a sandbox. Without previews, it resolves nowhere. */
+            sandbox_domain: string;
             version: string;
         };
         /** @description Requests that differ only in their query are listed together. */
@@ -3005,6 +3104,51 @@ export interface components {
          * @enum {string}
          */
         ClientAuth: "basic" | "body";
+        /** @description A kernel, with variables of its own. */
+        CodeContext: {
+            cwd: string;
+            id: string;
+            language: string;
+        };
+        CodeError: {
+            name: string;
+            traceback: string;
+            value: string;
+        };
+        /** @description One value, in each form that it has. */
+        CodeResult: {
+            html?: string | null;
+            /** @description Whether it is the value of the last expression. */
+            is_main: boolean;
+            /** @description In base64. */
+            jpeg?: string | null;
+            json?: unknown;
+            latex?: string | null;
+            markdown?: string | null;
+            /** @description In base64. */
+            png?: string | null;
+            svg?: string | null;
+            table?: components["schemas"]["CodeTable"] | null;
+            text?: string | null;
+        };
+        CodeRun: {
+            error?: components["schemas"]["CodeError"] | null;
+            /** Format: int64 */
+            execution_count?: number | null;
+            /** @description What it displayed, and the value of its last expression. */
+            results: components["schemas"]["CodeResult"][];
+            stderr: string;
+            /** @description The first and last 512 KiB. */
+            stdout: string;
+            timed_out: boolean;
+            /** @description Whether output or results were left out. */
+            truncated: boolean;
+        };
+        /** @description The first 1,000 rows of a data frame. */
+        CodeTable: {
+            columns: string[];
+            rows: unknown[][];
+        };
         CollectArtifacts: {
             /** @description Files, folders and globs such as `out/**`, relative to the workdir or absolute. */
             paths: string[];
@@ -3069,6 +3213,12 @@ export interface components {
              * @description How long the link works: an hour by default.
              */
             ttl_seconds?: number | null;
+        };
+        CreateCodeContext: {
+            /** @description The default is the user's home. */
+            cwd?: string | null;
+            /** @description The default is `python`. */
+            language?: string | null;
         };
         CreatePool: {
             /**
@@ -3198,6 +3348,8 @@ export interface components {
             archive?: string | null;
             /** @description Chooses among several images in the archive. */
             archive_tag?: string | null;
+            /** @description Builds the built-in template of this name, `code-interpreter` or `browser`, ahead of its first use. */
+            built_in?: boolean | null;
             /** @description An image in a registry. */
             image?: string | null;
             name: string;
@@ -3361,7 +3513,7 @@ export interface components {
             truncated: boolean;
         };
         /** @enum {string} */
-        ExecAccess: "stdin" | "attach" | "cancel";
+        ExecAccess: "stdin" | "attach" | "cancel" | "signal";
         ExecId: string;
         /** @enum {string} */
         ExecStatus: "running" | "exited" | "timed_out" | "cancelled" | "lost";
@@ -3419,7 +3571,7 @@ export interface components {
             next_cursor?: string | null;
         };
         /** @enum {string} */
-        FileRead: "read" | "archive" | "stat" | "list" | "find" | "search";
+        FileRead: "read" | "archive" | "stat" | "list" | "find" | "search" | "watch";
         FileSummary: {
             mode?: string | null;
             path: string;
@@ -3628,6 +3780,11 @@ export interface components {
              * @description The cores in use, on average since the sample before.
              */
             cpu: number;
+            /**
+             * Format: int64
+             * @description What it has written to its own disk.
+             */
+            disk_bytes?: number;
             /** Format: int64 */
             memory_bytes: number;
         };
@@ -3804,6 +3961,15 @@ export interface components {
                 state: components["schemas"]["BreakerState"];
                 team_id?: components["schemas"]["TeamId"] | null;
                 tenant_id: components["schemas"]["TenantId"];
+            }[];
+            /** @description Pass it as `cursor` to get the next page. Null on the last. */
+            next_cursor?: string | null;
+        };
+        Page_CodeContext: {
+            items: {
+                cwd: string;
+                id: string;
+                language: string;
             }[];
             /** @description Pass it as `cursor` to get the next page. Null on the last. */
             next_cursor?: string | null;
@@ -4803,6 +4969,20 @@ export interface components {
              */
             timeout_seconds?: number | null;
         };
+        RunCode: {
+            code: string;
+            /** @description The default is `default`. */
+            context_id?: string | null;
+            /** @description For this call only. */
+            env?: {
+                [key: string]: string;
+            } | null;
+            /**
+             * Format: double
+             * @description After this the code is interrupted. The default is 300.
+             */
+            timeout_seconds?: number | null;
+        };
         /** @description One version of a run state. */
         RunState: {
             /** Format: date-time */
@@ -4977,7 +5157,7 @@ export interface components {
          * @description What the value is, and so how it is used.
          * @enum {string}
          */
-        SecretKind: "bearer" | "basic" | "header" | "aws_sigv4" | "oauth2" | "github_app" | "google_service_account";
+        SecretKind: "bearer" | "basic" | "header" | "text" | "aws_sigv4" | "oauth2" | "github_app" | "google_service_account";
         SecretSettings: {
             /**
              * @description `aws_sigv4`, which needs it.
@@ -5017,7 +5197,8 @@ export interface components {
              */
             header?: string | null;
             /**
-             * @description The only hosts that the secret is sent to: names, or patterns such as `*.example.com`.
+             * @description The only hosts that the secret is sent to: names, or patterns such as `*.example.com`. For `text`,
+             *     none means any.
              * @default []
              */
             hosts: string[];
@@ -5805,6 +5986,8 @@ export interface components {
             /** @description The file or folder that was removed through the API, if that is the change. */
             removed_path?: string | null;
             volume_id: components["schemas"]["VolumeId"];
+            /** @description Likewise, the one that was written, made or changed. */
+            written_path?: string | null;
         };
         VolumeId: string;
         /** @enum {string} */
@@ -7839,6 +8022,206 @@ export interface operations {
         requestBody?: never;
         responses: {
             /** @description Deleted */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A problem. Its `code` is stable. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    run_code: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The sandbox's id. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["RunCode"];
+            };
+        };
+        responses: {
+            /** @description What it printed, displayed and raised */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CodeRun"];
+                };
+            };
+            /** @description A problem. Its `code` is stable. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_code_contexts: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The sandbox's id. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description All of them */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_CodeContext"];
+                };
+            };
+            /** @description A problem. Its `code` is stable. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    create_code_context: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The sandbox's id. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["CreateCodeContext"];
+            };
+        };
+        responses: {
+            /** @description The context */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CodeContext"];
+                };
+            };
+            /** @description A problem. Its `code` is stable. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_code_context: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The sandbox's id. */
+                id: string;
+                /** @description The context's id. */
+                context: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is gone */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A problem. Its `code` is stable. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    interrupt_code_context: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The sandbox's id. */
+                id: string;
+                /** @description The context's id. */
+                context: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The kernel has been told */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A problem. Its `code` is stable. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    restart_code_context: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The sandbox's id. */
+                id: string;
+                /** @description The context's id. */
+                context: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The new kernel is ready */
             204: {
                 headers: {
                     [name: string]: unknown;

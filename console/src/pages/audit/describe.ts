@@ -24,6 +24,8 @@ export function summarize(event: AuditEvent): string {
       return event.data.command ?? event.data.argv?.join(" ") ?? "";
     case "exec.ended":
       return event.data.exit_code == null ? event.data.status : `exit code ${event.data.exit_code}`;
+    case "code.run":
+      return event.data.code;
     case "file.read":
     case "file.written":
       return `${event.data.operation} ${event.data.path}`;

@@ -38,7 +38,7 @@ const KINDS = options({
   "All events": "",
   "Denied requests": "egress.denied",
   "All requests": "egress,git,call",
-  Commands: "exec",
+  Commands: "exec,code",
   Files: "file",
   Sandboxes: "sandbox,snapshot,link,port",
   Tasks: "task,artifact,input",

@@ -27,7 +27,7 @@ export function SecretField({ value, onChange }: { value: string; onChange: (nam
   const { data } = useCompute(["secrets", "whole"], (api) =>
     wholeList((query) => api.GET("/v1/secrets", { params: { query } })),
   );
-  const names = data?.items.map(({ name }) => name) ?? [];
+  const names = data?.items.filter(({ kind }) => kind !== "text").map(({ name }) => name) ?? [];
   const options = [{ value: "", label: "None" }, ...names.map((name) => ({ value: name, label: name }))];
   if (value && !names.includes(value)) options.push({ value, label: data ? `${value} (not set)` : value });
   const hint = "The proxy adds it to the request. The sandbox never sees it.";

@@ -1,6 +1,7 @@
 import {
   Activity,
   CircleDollarSign,
+  Code,
   FileText,
   GitBranch,
   Globe,
@@ -73,8 +74,12 @@ function describe(event: Event, endings: Map<string, Ending>): Partial<Entry> {
     case "exec.accessed":
       return {
         icon: SquareTerminal,
-        title: { stdin: "Input sent", attach: "Terminal attached", cancel: "Command cancelled" }[event.data.operation],
+        title: { stdin: "Input sent", attach: "Terminal attached", cancel: "Command cancelled", signal: "Signal sent" }[
+          event.data.operation
+        ],
       };
+    case "code.run":
+      return { icon: Code, title: "Code", subject: event.data.code, note: event.data.context_id ?? undefined };
     case "egress.allowed":
       return {
         icon: Globe,

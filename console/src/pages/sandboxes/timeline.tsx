@@ -27,7 +27,7 @@ import type { Sandbox } from "./model";
 
 const KINDS = [
   { value: "", label: "All" },
-  { value: "exec", label: "Commands" },
+  { value: "exec,code", label: "Commands" },
   { value: "egress,approval,git,secret", label: "Network" },
   { value: "file", label: "Files" },
   { value: "call,budget", label: "Cost" },

@@ -105,9 +105,9 @@ export function SecretDialog({ old, onClose }: { old?: Secret; onClose: () => vo
       <TextField
         label="Hosts"
         mono
-        required
+        required={kind !== "text"}
         placeholder="api.example.com, *.example.org"
-        hint="It is sent to these hosts and no others."
+        hint={`It is sent to these hosts and no others.${kind === "text" ? " Leave it empty to allow any." : ""}`}
         {...bind("hosts")}
       />
       <TextField

@@ -34,6 +34,7 @@ export const KINDS: Record<SecretKind, Kind> = {
       { name: "prefix", label: "Prefix", hint: "Goes before the value, with any space that should follow it." },
     ],
   },
+  text: { label: "Text", value: "Text that a sandbox's own header rules can name. No policy can.", settings: [] },
   aws_sigv4: {
     label: "AWS key",
     value: "The secret access key, then a space and the session token if there is one.",

@@ -38,7 +38,12 @@ export function SecretsPage() {
         </div>
       ),
     },
-    { header: "Hosts", optional: true, cell: ({ hosts }) => <span className="mono break">{hosts.join(", ")}</span> },
+    {
+      header: "Hosts",
+      optional: true,
+      cell: ({ hosts }) =>
+        hosts.length > 0 ? <span className="mono break">{hosts.join(", ")}</span> : <span className="muted">Any</span>,
+    },
     { header: "Used by", optional: true, cell: uses },
     { header: "Updated", optional: true, cell: (secret) => <Time at={secret.updated_at} /> },
     {
