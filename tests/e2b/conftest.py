@@ -1,5 +1,7 @@
 import importlib
 import importlib.metadata
+import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -10,6 +12,7 @@ SERVER = Server()
 point_sdks_at(SERVER)
 VERSION = Version(importlib.metadata.version("e2b"))
 NEWEST = Version("2.68")
+NEED_TEMPLATES = ("test_browser.py", "test_interpreter.py", "test_native_interpreter.py")
 
 
 def pytest_generate_tests(metafunc):
@@ -28,8 +31,8 @@ def applies(item):
 
 def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    # The interpreter's template is built meanwhile.
-    items[:] = sorted(filter(applies, items), key=lambda item: item.path.name == "test_interpreter.py")
+    # Their templates are built meanwhile.
+    items[:] = sorted(filter(applies, items), key=lambda item: item.path.name in NEED_TEMPLATES)
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +44,25 @@ def server():
 def http():
     with httpx.Client(base_url=SERVER.url, trust_env=False, timeout=PATIENCE) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def pinfold():
+    """Pinfold's own SDK, whose dependencies only the newest run has."""
+    sys.path.append(str(Path(__file__).parents[2] / "sdk/python/src"))
+    return importlib.import_module("pinfold")
+
+
+@pytest.fixture(scope="session")
+def client(pinfold):
+    with pinfold.Client(SERVER.url, SERVER.api_key) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def audit():
+    """The events of these kinds, for a sandbox of Pinfold's own SDK."""
+    return lambda box, kinds: SERVER.call("GET", f"/v1/audit?sandbox_id={box.id}&kind={kinds}&limit=1000")["items"]
 
 
 @pytest.fixture

@@ -30,7 +30,10 @@ class Echo(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         digests = {name: digest(value) for name, value in headers.items()}
         body = json.dumps({"headers": headers, "digests": digests}).encode()
-        self.send_response({"/": 200, "/login": 401}.get(self.path.partition("/info/refs")[0], 404))
+        private = 200 if headers.get("authorization") == f"Bearer {TEAM_TOKEN}" else 401
+        self.send_response(
+            {"/": 200, "/login": 401, "/private": private}.get(self.path.partition("/info/refs")[0], 404)
+        )
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
         self.end_headers()

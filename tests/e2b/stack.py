@@ -13,6 +13,8 @@ from pathlib import Path
 import sites
 from environment import BINARY, BUILD_INTERPRETER, PATIENCE, Server, eventually
 
+FIRST_BROWSER = ("browser.stdout", "browser.stderr")
+
 
 @contextlib.contextmanager
 def running(command, log, env):
@@ -25,6 +27,16 @@ def running(command, log, env):
         process.wait(PATIENCE)
 
 
+def first_use_of_browser(server, home):
+    """Begins it unless the stack has had one, and keeps its output for test_browser.py."""
+    stdout, stderr = (home / name for name in FIRST_BROWSER)
+    if stdout.exists():
+        return None
+    command = [BINARY, "run", "--template", "browser", "--", "echo", "ran"]
+    with stdout.open("wb") as out, stderr.open("wb") as err:
+        return subprocess.Popen(command, env=server.env, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+
+
 def configure(server):
     server.call("PUT", "/v1/secrets/team", {"value": sites.TEAM_TOKEN, "hosts": ["vault.test"]})
     team = server.call("GET", "/v1/teams")["items"][0]["id"]
@@ -34,7 +46,7 @@ def configure(server):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("home", nargs="?", type=Path, help="where its data stays; a temporary folder by default")
-    parser.add_argument("--build-interpreter", action="store_true", help="begin to build that template at once")
+    parser.add_argument("--build-templates", action="store_true", help="begin to build the built-in ones at once")
     parser.add_argument("--run", nargs=argparse.REMAINDER, help="a command, which gets PINFOLD_TEST_CONNECTION")
     arguments = parser.parse_args()
     assert os.geteuid() == 0, "sandboxes need root"
@@ -61,8 +73,11 @@ def main():
         configured.touch(mode=0o600)
         configured.write_text(json.dumps(server.connection))
         cleanup.callback(configured.unlink)
-        if arguments.build_interpreter:
+        if arguments.build_templates:
             cleanup.enter_context(running([BINARY, *BUILD_INTERPRETER], home / "interpreter.log", server.env))
+            if first_use := first_use_of_browser(server, home):
+                cleanup.callback(first_use.wait, PATIENCE)
+                cleanup.callback(first_use.terminate)
 
         if not arguments.run:
             print(f"export PINFOLD_TEST_CONNECTION={configured}", flush=True)
