@@ -61,6 +61,9 @@ pub struct HostOptions {
     /// The most sandboxes at once [default: one per 64 MiB of memory]
     #[arg(long, env = "PINFOLD_MAX_SANDBOXES", value_name = "N")]
     max_sandboxes: Option<u32>,
+    /// Refuse more sandboxes while this many stay awake for a background process [default: 20 per core]
+    #[arg(long, env = "PINFOLD_MAX_AWAKE_SANDBOXES", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_awake_sandboxes: Option<u32>,
     /// The most CPUs promised to sandboxes in total [default: 200 per core]
     #[arg(long, env = "PINFOLD_MAX_CPUS", value_name = "N", value_parser = millicpus)]
     max_cpus: Option<u64>,
@@ -112,6 +115,7 @@ impl HostOptions {
             },
             max: CapacityLimits {
                 sandboxes: self.max_sandboxes,
+                awake_sandboxes: self.max_awake_sandboxes,
                 millicpus: self.max_cpus,
                 memory_mib: self.max_memory_mib.map(u64::from),
                 disk_mib: self.max_disk_mib.map(u64::from),

@@ -195,9 +195,10 @@ impl Store {
         Ok(query.try_map(scope).fetch_optional(&self.owner).await?)
     }
 
-    /// The scope of a key that has not been revoked, for a caller that holds a proof made for it.
+    /// The scope of a key that has not been revoked, for a caller that holds a proof made for it. People are left out, as
+    /// only their identity provider knows whether they still belong.
     pub async fn scope_of_key(&self, id: &ApiKeyId) -> Result<Option<Scope>> {
-        let query = sqlx::query(concat!(select_scope!(), " AND k.id = $1")).bind(id.as_str());
+        let query = sqlx::query(concat!(select_scope!(), " AND k.id = $1 AND k.subject IS NULL")).bind(id.as_str());
         Ok(query.try_map(scope).fetch_optional(&self.owner).await?)
     }
 

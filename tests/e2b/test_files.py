@@ -144,11 +144,13 @@ def test_errors(sdk, box, folder):
 
 
 @pytest.mark.once
-def test_a_full_disk(sdk, server, own):
-    native = server.call("POST", "/v1/sandboxes", {"resources": {"disk_mib": 64}})
+def test_a_full_filesystem_and_a_full_disk(sdk, server, own):
+    native = server.call("POST", "/v1/sandboxes", {"resources": {"memory_mib": 256, "disk_mib": 64}})
     box = own(sdk.Sandbox.connect(native["id"]))
     with pytest.raises(e2b.NotEnoughSpaceException):
-        box.files.write("large", bytes(80 << 20), gzip=True)
+        box.files.write("/dev/shm/large", bytes(130 << 20), gzip=True)
+    with pytest.raises(e2b.TimeoutException, match="disk_full"):
+        box.files.write("large", bytes(200 << 20), gzip=True)
 
 
 def test_watch(sdk, box, folder):

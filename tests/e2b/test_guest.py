@@ -21,6 +21,7 @@ pytestmark = pytest.mark.once
         ("MARK=kept sudo printenv MARK || echo dropped", "dropped"),
         ("sudo MARK=given printenv MARK", "given"),
         ("cd /tmp && sudo pwd", "/tmp"),
+        ("sudo -u nobody sudo id 2>&1; echo $?", "sudo: nobody is not in the group sudo\n1"),
         ("sudo -i pwd", "/root"),
         ("echo piped | sudo tee /etc/piped | tr a-z A-Z; stat -c %U /etc/piped", "PIPED\nroot"),
         ("head -c 3000000 /dev/zero | sudo cat | wc -c", "3000000"),

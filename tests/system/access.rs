@@ -62,7 +62,7 @@ async fn routes(stack: &Stack, sandbox: &Sandbox) -> (Vec<Route>, Vec<String>) {
         let path = ids.iter().fold(pattern.clone(), |path, (slot, id)| {
             path.replace(slot, &format!("{}{id}", slot.split_once('{').unwrap().0))
         });
-        let path = path.replace("{port}", "8000").replace("{path}", "x");
+        let path = path.replace("{port}", "8000").replace("{path}", "x").replace("{context}", "default");
         let path = if pattern == "/v1/volumes/{id}/files" { format!("{path}?path=x") } else { path };
         assert!(!path.contains('{'), "give this test an id for {pattern}");
         for (method, operation) in item.as_object().unwrap() {
@@ -70,7 +70,7 @@ async fn routes(stack: &Stack, sandbox: &Sandbox) -> (Vec<Route>, Vec<String>) {
                 method: method.to_uppercase().parse().unwrap(),
                 pattern: pattern.clone(),
                 path: path.clone(),
-                is_data_route: matches!(operation["tags"][0].as_str().unwrap(), "execs" | "files" | "ports"),
+                is_data_route: matches!(operation["tags"][0].as_str().unwrap(), "code" | "execs" | "files" | "ports"),
                 faults: RefCell::default(),
             });
         }

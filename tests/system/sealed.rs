@@ -54,9 +54,12 @@ async fn only_the_holder_of_the_key_gets_in() {
     let mut refused = 0;
     for (path, item) in spec["paths"].as_object().unwrap() {
         let Some(path) = path.strip_prefix("/v1/sandboxes/{id}").filter(|path| !open.contains(path)) else { continue };
-        let path = path.replace("{exec}", &format!("exe{}", "a".repeat(26))).replace("{port}", "80");
+        let path = path
+            .replace("{exec}", &format!("exe{}", "a".repeat(26)))
+            .replace("{port}", "80")
+            .replace("{context}", "default");
         for (method, operation) in item.as_object().unwrap() {
-            let is_data = ["execs", "files", "ports"].contains(&operation["tags"][0].as_str().unwrap());
+            let is_data = ["code", "execs", "files", "ports"].contains(&operation["tags"][0].as_str().unwrap());
             // The rest read the server's own records.
             let routes =
                 [(&sandbox.relayed, is_data || method == "post" && !path.contains("link")), (&sandbox.direct, is_data)];

@@ -15,7 +15,7 @@ use pinfold_domain::{
     audit::AuditData,
     limits,
     policy::{Effect, GitRule, Host, HostPattern, Owner, Policy, Rule},
-    secret::{HeaderRules, SecretKind, is_credential, secrets_in},
+    secret::{HeaderRules, Piece, SecretKind, is_credential, pieces},
     validate,
 };
 use pinfold_store::{Scope, e2b::Options};
@@ -68,13 +68,23 @@ pub struct Egress {
 impl Network {
     pub async fn resolve(&self, app: &App, scope: &Scope) -> ApiResult<Egress> {
         self.refuse_unenforced()?;
-        let policy = match self.only_hosts()? {
-            None => Policy::default(),
-            Some(hosts) => narrow(app.store.team_grant(scope.team()).await?.0, &hosts),
-        };
-        policy.validate_at("network.allowOut", Owner::Sandbox)?;
-        let headers = self.headers();
+        let (hosts, headers) = (self.only_hosts()?, self.headers());
         headers.validate("network.rules")?;
+        let needs_team = hosts.is_some() || !headers.0.is_empty();
+        let team = if needs_team { app.store.team_grant(scope.team()).await?.0 } else { Policy::default() };
+        let is_unread = |host: &String| {
+            let unread =
+                team.rules.iter().flatten().filter(|rule| rule.protocol.is_some() && rule.effect != Effect::Deny);
+            let mut on_the_web = unread.filter(|rule| matches!(rule.port, Some(80 | 443)));
+            on_the_web.any(|rule| rule.host.eq_ignore_ascii_case(host))
+        };
+        refuse_if(
+            headers.0.keys().any(is_unread),
+            "network.rules",
+            "the team's policy passes one of these hosts through unread",
+        )?;
+        let policy = hosts.map(|hosts| narrow(team, &hosts)).unwrap_or_default();
+        policy.validate_at("network.allowOut", Owner::Sandbox)?;
         check_secrets(app, scope, &headers).await?;
         Ok(Egress { policy, headers, shown: self.shown() })
     }
@@ -138,8 +148,13 @@ impl Network {
 
     fn shown(&self) -> Map<String, Value> {
         let header = |(name, value): (&String, &String)| {
-            let names_secret = secrets_in(value).next().is_some();
-            (name.clone(), if is_credential(name) && !names_secret { json!("***") } else { json!(value) })
+            let show = |piece| match piece {
+                Piece::Secret(secret) => format!("${{e2b.secrets.{secret}}}"),
+                // A scheme such as `Bearer ` before a placeholder is no secret.
+                Piece::Text(text) if is_credential(name) && !is_scheme(text) => "***".to_owned(),
+                Piece::Text(text) => text.to_owned(),
+            };
+            (name.clone(), json!(pieces(value).unwrap_or_default().into_iter().map(show).collect::<String>()))
         };
         let rule = |rule: &HostRule| match rule.transform.as_ref().and_then(|transform| transform.headers.as_ref()) {
             Some(headers) => json!({"transform": {"headers": headers.iter().map(header).collect::<Map<_, _>>()}}),
@@ -156,6 +171,10 @@ impl Network {
         }));
         shown.as_object().cloned().unwrap_or_default()
     }
+}
+
+fn is_scheme(text: &str) -> bool {
+    text.strip_suffix(' ').is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()))
 }
 
 /// What is left of the team's policy for these hosts. Its repos and unread connections have to be named again.

@@ -96,21 +96,24 @@ pub async fn connect(
     tx.note_token_holder(&id).await?;
     tx.commit().await?;
 
-    let (status, sandbox) = if found.row.pause_reason.is_none() {
-        let extends = timeout > (found.expires_at - found.row.read_at).as_seconds_f64();
-        let sandbox =
-            if extends { restart_ttl(&app, &scope, &id, timeout).await? } else { view_for(&app, &scope, found)? };
-        (StatusCode::OK, sandbox)
-    } else {
-        restart_ttl(&app, &scope, &id, timeout).await?;
-        // The files of a memory snapshot can only be had by restoring it.
-        if body.memory == Some(false) && has_memory(&app, &found.row).await? {
+    let (was_paused, is_saved) = (found.row.pause_reason.is_some(), found.row.state == SandboxState::Paused);
+    let reboots = body.memory == Some(false) && is_saved && has_memory(&app, &found.row).await?;
+    let extends = was_paused || timeout > (found.expires_at - found.row.read_at).as_seconds_f64();
+    let sandbox = if extends { restart_ttl(&app, &scope, &id, timeout).await? } else { view_for(&app, &scope, found)? };
+    if !was_paused && sandbox.pause_reason.is_none() {
+        return Ok((StatusCode::OK, Json(views::connection(&app, &scope, &sandbox))));
+    }
+    // A task of its own, so that hanging up leaves no reboot half done.
+    let resumed = tokio::spawn(async move {
+        if reboots {
+            // The files of a memory snapshot can only be had by restoring it.
             resume(&app, &scope, &id).await?;
             save(&app, &scope, &id, SnapshotKind::Disk).await?;
         }
-        (StatusCode::CREATED, resume(&app, &scope, &id).await?)
-    };
-    Ok((status, Json(views::connection(&app, &scope, &sandbox))))
+        let sandbox = resume(&app, &scope, &id).await?;
+        Ok((StatusCode::CREATED, Json(views::connection(&app, &scope, &sandbox))))
+    });
+    resumed.await.map_err(|panic| Problem::internal(&panic))?
 }
 
 pub async fn set_retention(

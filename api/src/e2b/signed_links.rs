@@ -23,8 +23,8 @@ use crate::{
     error::{ApiResult, refuse},
 };
 
-/// The newest tokens that a link is tried against.
-const TOKENS: i64 = 100_000;
+/// A link is tried against the newest of each team's tokens.
+const TOKENS_PER_TEAM: i64 = 10_000;
 /// Anybody can ask for a search, so they take turns and only so many may wait.
 static SEARCHES: Semaphore = Semaphore::const_new(2);
 static WAITING: Semaphore = Semaphore::const_new(256);
@@ -58,25 +58,26 @@ pub async fn admit(app: &App, parts: &mut Parts, named: Option<SandboxId>) -> Ap
     validate::text("username", &username, pinfold_domain::limits::NAME_BYTES)?;
     let operation = if parts.method == Method::POST { "write" } else { "read" };
     let expiry = signature_expiration.map(|at| format!(":{at}")).unwrap_or_default();
-    let digest = signature.strip_prefix("v1_").and_then(|text| STANDARD_NO_PAD.decode(text).ok()).unwrap_or_default();
+    let invalid = || Problem::new(Code::BadSignature, "invalid signature, or its sandbox has stopped");
+    let digest = signature.strip_prefix("v1_").and_then(|text| STANDARD_NO_PAD.decode(text).ok());
+    let digest: [u8; 32] = digest.and_then(|bytes| bytes.try_into().ok()).ok_or_else(invalid)?;
 
-    let _place = WAITING
-        .try_acquire()
-        .map_err(|_| Problem::new(Code::TooManyCalls, "too many signed links are being checked; try again"))?;
-    let turn = SEARCHES.acquire().await;
-    let (holders, signer) = (app.store.token_holders(TOKENS).await?, app.clone());
+    let turn = match named {
+        Some(_) => None,
+        None => {
+            let busy = |_| Problem::new(Code::TooManyCalls, "too many signed links are being checked; try again");
+            Some((WAITING.try_acquire().map_err(busy)?, SEARCHES.acquire().await))
+        }
+    };
+    let (holders, signer) = (app.store.token_holders(named.as_ref(), TOKENS_PER_TEAM).await?, app.clone());
     let search = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        holders.into_iter().filter(|(sandbox, _)| named.as_ref().is_none_or(|named| named == sandbox)).find(
-            |(sandbox, key)| {
-                let token = Pass::Access(sandbox).token(&signer, key);
-                let signed = format!("{path}:{operation}:{username}:{token}{expiry}");
-                verify_slices_are_equal(&sha256(signed.as_bytes()), &digest).is_ok()
-            },
-        )
+        holders.into_iter().find(|(sandbox, key)| {
+            let token = Pass::Access(sandbox).token(&signer, key);
+            let signed = format!("{path}:{operation}:{username}:{token}{expiry}");
+            verify_slices_are_equal(&sha256(signed.as_bytes()), &digest).is_ok()
+        })
     });
-    match search.await.map_err(|panic| Problem::internal(&panic))? {
-        Some((sandbox, key)) => Ok((sandbox, scope_of(app, key).await?)),
-        None => refuse(Code::BadSignature, "invalid signature, or its sandbox has stopped"),
-    }
+    let (sandbox, key) = search.await.map_err(|panic| Problem::internal(&panic))?.ok_or_else(invalid)?;
+    Ok((sandbox, scope_of(app, key).await?))
 }

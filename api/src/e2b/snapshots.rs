@@ -46,6 +46,9 @@ pub async fn create(
     Json(NewSnapshot { name, memory }): Json<NewSnapshot>,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let name = name.map(|name| Reference::parse(&name).snapshot_name());
+    if let Some(name) = &name {
+        super::templates::check_no_template(&app, &member.0, name).await?;
+    }
     let request =
         CreateSnapshot { kind: Some(saved(memory)), name, labels: None, retention_seconds: Some(RETENTION_SECONDS) };
     match native::create_snapshot(member, app, source, key, Json(request)).await? {

@@ -121,13 +121,18 @@ impl Target {
 pub async fn serve(
     State(app): State<App>,
     Extension(target): Extension<Target>,
-    request: Request,
+    mut request: Request,
 ) -> ApiResult<Response> {
     if let Some(host) = target.port() {
+        if matches!(target, Target::ByHost(_)) {
+            return visit_port(&app, host, request).await;
+        }
+        // This origin is the console's or another sandbox's, and so are its cookies.
+        request.headers_mut().remove(header::COOKIE);
         let mut response = visit_port(&app, host, request).await?;
-        if !matches!(target, Target::ByHost(_)) {
-            // This origin may be the console's.
-            response.extensions_mut().remove::<OwnOrigin>();
+        response.extensions_mut().remove::<OwnOrigin>();
+        for name in ["set-cookie", "clear-site-data"] {
+            response.headers_mut().remove(name);
         }
         return Ok(response);
     }
@@ -192,8 +197,11 @@ fn strip_credentials(headers: &mut HeaderMap) {
 async fn visit_port(app: &App, host: &PreviewHost, request: Request) -> ApiResult<Response> {
     let ((mut parts, body), id) = (request.into_parts(), &host.sandbox);
     let holder = |pass: Pass<'_>, header| pass.holder(app, text(&parts.headers, header)?);
-    let holder = holder(Pass::Traffic(id), TRAFFIC_HEADER).or_else(|| holder(Pass::Access(id), ACCESS_HEADER));
     let (door, is_interpreter) = (door(app, id).await?, host.port.get() == code::PORT);
+    // The SDKs manage contexts with the traffic token. Visitors may have that too, so it runs no code.
+    let visits = !is_interpreter || parts.uri.path().starts_with("/contexts");
+    let visitor = holder(Pass::Traffic(id), TRAFFIC_HEADER).filter(|_| visits);
+    let holder = visitor.or_else(|| holder(Pass::Access(id), ACCESS_HEADER));
     let (team, key_id) = match (holder, &door) {
         (Some(key), _) => (scope_of(app, key.clone()).await?.team().clone(), key),
         (None, Some(door)) if door.options.is_public && !is_interpreter => {

@@ -27,9 +27,9 @@ pub struct NewVolume {
     name: String,
 }
 
-/// A viewer's token is empty, as the field cannot be left out.
+/// The field cannot be left out, so a viewer gets a token too, and is refused when it is used.
 fn with_token(app: &App, scope: &Scope, volume: VolumeRow) -> Json<Value> {
-    let token = Pass::Volume(&volume.id).issue(app, scope).unwrap_or_default();
+    let token = scope.key().map(|key| Pass::Volume(&volume.id).token(app, key));
     Json(json!({"volumeID": volume.id, "name": volume.name, "token": token, "domain": app.e2b.domain.name()}))
 }
 

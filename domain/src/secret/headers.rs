@@ -11,7 +11,8 @@ const HOSTS: usize = 100;
 const HEADERS_PER_HOST: usize = 32;
 const TOTAL_BYTES: usize = 64 << 10;
 const OPENING: &str = "${e2b.";
-const CREDENTIAL_WORDS: [&str; 7] = ["auth", "cookie", "credential", "key", "password", "secret", "token"];
+const CREDENTIAL_WORDS: [&str; 10] =
+    ["auth", "cookie", "credential", "jwt", "key", "password", "secret", "session", "signature", "token"];
 
 /// Names and values by host pattern. Its `Debug` hides the values.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -122,11 +122,19 @@ impl Store {
         Ok(stored.and_then(|json| serde_json::from_str(json.expose()).ok()))
     }
 
-    /// The newest sandboxes that have not stopped, each with a key that has been given its access token.
-    pub async fn token_holders(&self, limit: i64) -> Result<Vec<(SandboxId, ApiKeyId)>> {
-        let sql = "SELECT id, unnest(e2b_key_ids) AS key FROM sandboxes
-                   WHERE e2b_key_ids IS NOT NULL AND state <> 'stopped' ORDER BY created_at DESC LIMIT $1";
+    /// Sandboxes that have not stopped, or `only` one, each with a key that has been given its access token.
+    pub async fn token_holders(&self, only: Option<&SandboxId>, per_team: i64) -> Result<Vec<(SandboxId, ApiKeyId)>> {
+        let sql = "SELECT id, key FROM (
+                       SELECT id, key, row_number() OVER (PARTITION BY team_id ORDER BY created_at DESC) AS place
+                       FROM sandboxes, unnest(e2b_key_ids) key
+                       WHERE e2b_key_ids IS NOT NULL AND state <> 'stopped' AND ($2::text IS NULL OR id = $2)
+                   ) holders WHERE place <= $1 ORDER BY place";
         let pair = |row: PgRow| Ok((row.parsed("id")?, parse(row.try_get("key")?)?));
-        Ok(sqlx::query(sql).bind(limit).try_map(pair).fetch_all(&self.owner).await?)
+        Ok(sqlx::query(sql)
+            .bind(per_team)
+            .bind(only.map(SandboxId::as_str))
+            .try_map(pair)
+            .fetch_all(&self.owner)
+            .await?)
     }
 }

@@ -31,12 +31,13 @@ async fn request(
     kind: SnapshotKind,
 ) -> Result<bool> {
     let snapshot = SnapshotId::generate();
-    // A TTL that has run out starts again in full.
+    // A TTL that has run out starts again in full. Where any call resumes, it lasts long enough to serve that call.
     let begun = sqlx::query(concat!(
         "UPDATE sandboxes SET state = 'pausing', pause_reason = $2, restore_id = $3, last_error = NULL,
              moved_at = clock_timestamp(), moved_by = current_setting('pinfold.actor', true),
              ttl_left_seconds = CASE WHEN expires_at > statement_timestamp()
-                 THEN extract(epoch FROM expires_at - statement_timestamp()) ELSE ttl_seconds END
+                 THEN extract(epoch FROM expires_at - statement_timestamp())
+                 WHEN auto_resume THEN greatest(ttl_seconds, 300) ELSE ttl_seconds END
          WHERE id = $1 AND state = 'running' AND ",
         can_be_paused!(),
         " AND CASE $2

@@ -68,6 +68,7 @@ pub async fn make(stack: &Stack, sandbox: &Sandbox) -> Vec<(&'static str, String
 pub fn body_for(method: &str, pattern: &str) -> Value {
     match (method, pattern.rsplit('/').next().unwrap()) {
         ("POST", "execs") => json!({"command": "touch /tmp/intruder"}),
+        ("POST", "code") => json!({"code": "1"}),
         ("POST", "artifacts") => json!({"paths": ["private-artifact"]}),
         ("POST", "artifact-links") => json!({"path": "private-artifact"}),
         ("POST", "previews") => json!({"port": 8000}),

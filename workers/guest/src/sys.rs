@@ -1,7 +1,7 @@
 //! Safe forms of the few calls for which `nix` and `tokio` have none.
 #![allow(unsafe_code)]
 
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, setsockopt, sockopt};
 use std::{
     ffi::c_int,
     io,
@@ -54,18 +54,26 @@ pub fn set_window_size(terminal: BorrowedFd, rows: u16, cols: u16) -> nix::Resul
     Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) }).map(drop)
 }
 
-/// Receives a number that comes with three descriptors.
-pub fn receive_streams(socket: BorrowedFd) -> io::Result<(u32, [OwnedFd; 3])> {
-    let (mut number, mut space) = ([0; 4], nix::cmsg_space!([RawFd; 3]));
+/// Receives a number that comes with three descriptors and its sender's credentials, which the kernel has checked.
+/// gVisor's `SO_PEERCRED` would give the caller's own.
+pub fn receive_streams(socket: BorrowedFd) -> io::Result<(u32, [OwnedFd; 3], UnixCredentials)> {
+    setsockopt(&socket, sockopt::PassCred, &true)?;
+    let (mut number, mut space) = ([0; 4], nix::cmsg_space!([RawFd; 3], UnixCredentials));
     let (mut buffers, flags) = ([IoSliceMut::new(&mut number)], MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_WAITALL);
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
-    let received = message.cmsgs()?.flat_map(|control| match control {
-        ControlMessageOwned::ScmRights(fds) => fds,
-        _ => Vec::new(),
-    });
-    // SAFETY: the kernel has just made these descriptors, and nothing else knows of them.
-    let streams: Vec<_> = received.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
-    Ok((u32::from_be_bytes(number), streams.try_into().map_err(|_| io::Error::from(io::ErrorKind::InvalidData))?))
+    let (mut streams, mut sender) = (Vec::new(), None);
+    for control in message.cmsgs()? {
+        match control {
+            ControlMessageOwned::ScmRights(fds) => {
+                // SAFETY: the kernel has just made these descriptors, and nothing else knows of them.
+                streams.extend(fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+            }
+            ControlMessageOwned::ScmCredentials(credentials) => sender = Some(credentials),
+            _ => {}
+        }
+    }
+    let (streams, sender) = streams.try_into().ok().zip(sender).ok_or(io::ErrorKind::InvalidData)?;
+    Ok((u32::from_be_bytes(number), streams, sender))
 }
 
 /// Collects one child that has ended, with its raw status. `nix` would lose one that a real-time signal ended.

@@ -23,6 +23,8 @@ const MEMORY_MIB_PER_SANDBOX: u64 = 64;
 const CPU_OVERCOMMIT: u64 = 200;
 const MEMORY_OVERCOMMIT: u64 = 16;
 const DISK_OVERCOMMIT: u64 = 32;
+/// A gVisor sandbox that is not frozen uses about 3% of a core even while its processes sleep.
+const AWAKE_PER_CORE: u64 = 20;
 
 text_enum! {
     /// How gVisor intercepts a sandbox's system calls.
@@ -90,12 +92,17 @@ impl RuntimeConfig {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CapacityLimits {
     pub sandboxes: Option<u32>,
+    pub awake_sandboxes: Option<u32>,
     pub millicpus: Option<u64>,
     pub memory_mib: Option<u64>,
     pub disk_mib: Option<u64>,
 }
 
 impl CapacityLimits {
+    pub(crate) fn awake_on(self, machine: Machine) -> usize {
+        self.awake_sandboxes.map_or(machine.cores * AWAKE_PER_CORE, u64::from) as usize
+    }
+
     pub(crate) fn on(self, machine: Machine) -> Capacity {
         let fit = u32::try_from(machine.memory_mib / MEMORY_MIB_PER_SANDBOX).unwrap_or(u32::MAX);
         Capacity {

@@ -110,6 +110,7 @@ pub(crate) struct Uplink {
     pub registry: Registry,
     /// The part of every sync that never changes.
     pub profile: SyncRequest,
+    pub max_awake: usize,
     pub evacuating: Arc<AtomicBool>,
     pub control: Routes,
     pub relay: Router,
@@ -161,7 +162,13 @@ impl Uplink {
         let mut news = self.registry.revision.subscribe();
         loop {
             let report = self.registry.report();
+            let mut capacity = self.profile.capacity.unwrap_or_default();
+            if report.awake >= self.max_awake {
+                // It holds at least this many, so servers take it for full.
+                capacity.sandboxes = capacity.sandboxes.min(report.awake as u32);
+            }
             let request = SyncRequest {
+                capacity: Some(capacity),
                 draining: report.draining,
                 evacuating: report.draining && self.evacuating.load(Ordering::Relaxed),
                 held: report.held.clone(),

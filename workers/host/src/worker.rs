@@ -151,6 +151,7 @@ impl Worker {
                 machine_memory_mib: machine.memory_mib,
                 ..SyncRequest::default()
             },
+            max_awake: config.max.awake_on(machine),
             control: service::routes(registry.clone()),
             relay: data::relayed(registry.clone()),
             connection: status,

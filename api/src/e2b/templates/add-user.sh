@@ -1,16 +1,22 @@
 #!/bin/sh
-# usage: add-user NAME
-# Makes the user if it is missing, and gives it sudo. It knows the tools of Debian, Red Hat and BusyBox.
+# Makes $STEP_USER if it is missing. The user `user` also gets sudo. It knows the tools of Debian, Red Hat and BusyBox.
 set -eu
-if ! id -u "$1" >/dev/null 2>&1; then
-    if command -v useradd >/dev/null; then useradd --create-home --no-log-init --shell /bin/bash "$1"; else adduser -D "$1"; fi
+name=${STEP_USER%%:*}
+case $name in *[!0-9]*) ;; *) exit 0 ;; esac
+if ! id -u "$name" >/dev/null 2>&1; then
+    if command -v useradd >/dev/null; then
+        useradd --create-home --no-log-init --shell /bin/bash -- "$name"
+    else
+        adduser -D -- "$name"
+    fi
 fi
+[ "$name" = user ] || exit 0
 if command -v usermod >/dev/null; then
     groupadd --force --system sudo
-    usermod --append --groups sudo "$1"
+    usermod --append --groups sudo user
 else
     grep -q '^sudo:' /etc/group || addgroup -S sudo
-    addgroup "$1" sudo
+    addgroup user sudo
 fi
 mkdir -p /usr/local/bin
 ln -sf /.pinfold/bin/agent /usr/local/bin/sudo

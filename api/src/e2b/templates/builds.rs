@@ -190,7 +190,11 @@ async fn plan(app: &App, scope: &Scope, build: &BuildRow, body: StartBuild) -> A
 
 /// A build may outlast this server, so the login has to rest somewhere. Gives the secret's name.
 async fn save_login(app: &App, scope: &Scope, image: &str, login: Login) -> ApiResult<String> {
-    refuse_if(login.kind != "registry", "fromImageRegistry", "only a user name and a password can open a registry")?;
+    refuse_if(
+        login.kind != "registry",
+        "fromImageRegistry",
+        "in place of an `aws` or `gcp` login, give a user name and a password",
+    )?;
     let value = login.password.ok_or_else(|| Invalid::new("fromImageRegistry.password", "is required"))?;
     let scope = Caller::Team(scope.clone()).with_role(Role::Admin)?;
     let host = app.fleet.registries().parse("fromImage", image)?.host().to_owned();

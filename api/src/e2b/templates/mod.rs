@@ -143,6 +143,18 @@ pub async fn resolve(app: &App, scope: &Scope, text: &str) -> ApiResult<Origin> 
     Ok(Origin::Snapshot(reference.snapshots(&mut tx, 1).await?.pop().ok_or_else(|| reference.missing())?))
 }
 
+/// Templates and snapshots share their names, and a template would hide the snapshot.
+pub async fn check_no_template(app: &App, scope: &Scope, name: &str) -> ApiResult<()> {
+    let name = Reference::checked(name)?.name;
+    if name == BASE_TEMPLATE
+        || built_in(name).is_some()
+        || !app.store.begin(scope).await?.e2b_builds(name).await?.is_empty()
+    {
+        return Err(Problem::name_taken("template", name, name).into());
+    }
+    Ok(())
+}
+
 async fn await_built_in(app: &App, scope: &Scope, name: &str) -> ApiResult<String> {
     let Some(mut row) = native::built_in::obtain(app, scope, name).await? else { return Ok(name.to_owned()) };
     let (deadline, id) = (Instant::now() + BUILD_PATIENCE, Selector::Id(row.id.clone()));

@@ -3,7 +3,7 @@
 use pinfold_domain::{
     Invalid, TextMap,
     secret::check_name,
-    template::{BuildCommand, BuildStep, CopyStep, STEPS},
+    template::{BuildCommand, BuildStep, CopyStep, STEPS, quote},
     validate,
 };
 use pinfold_store::Scope;
@@ -26,19 +26,21 @@ pub struct Step {
     pub force: Option<bool>,
 }
 
-/// Runs one of the scripts beside this file as root. It travels in a variable, which the build's log leaves out.
-fn script(name: &str, text: &str, arguments: &[&str]) -> BuildStep {
-    let argv = ["/bin/sh", "-c", r#"eval "$SCRIPT""#, name].into_iter().chain(arguments.iter().copied());
+/// Runs one of the scripts beside this file as root. It travels in a variable, which the build's log leaves out, and so
+/// do its settings, in which the template's variables are filled in.
+fn script(title: String, text: &str, settings: &[(&str, &str)]) -> BuildStep {
+    let settings = settings.iter().map(|(name, value)| (format!("STEP_{name}"), word(value)));
     BuildStep {
-        run: Some(BuildCommand::Argv(argv.map(str::to_owned).collect())),
-        env: Some([("SCRIPT".to_owned(), text.to_owned())].into()),
+        run: Some(BuildCommand::Argv(["/bin/sh", "-c", r#"eval "$STEP""#, &title].map(str::to_owned).into())),
+        env: Some(settings.chain([("STEP".to_owned(), quote(text))]).collect()),
         user: Some("root".to_owned()),
+        expand: true,
         ..BuildStep::default()
     }
 }
 
 fn add_user(name: &str) -> BuildStep {
-    script("add-user", include_str!("add-user.sh"), &[name])
+    script(format!("add the user {name}"), include_str!("add-user.sh"), &[("USER", name)])
 }
 
 /// What E2B's templates begin with: the user `user`, who has `sudo`, at home.
@@ -60,15 +62,13 @@ pub async fn translate(app: &App, scope: &Scope, given: Vec<Step>) -> ApiResult<
                 user: argument(1),
                 ..<_>::default()
             }),
-            "WORKDIR" => steps.push(BuildStep { workdir: Some(required(0)?), ..<_>::default() }),
+            "WORKDIR" => steps.push(BuildStep { workdir: Some(word(&required(0)?)), expand: true, ..<_>::default() }),
             "ENV" => steps.push(BuildStep { env: Some(variables(&step.args)), expand: true, ..<_>::default() }),
             "ARG" => steps.push(BuildStep { args: Some(variables(&step.args)), expand: true, ..<_>::default() }),
             "USER" => {
                 user = required(0)?;
-                let name = user.split(':').next().unwrap_or_default();
-                let may_be_new = !["root", USER].contains(&name) && name.parse::<u32>().is_err();
-                steps.extend(may_be_new.then(|| add_user(name)));
-                steps.push(BuildStep { user: Some(user.clone()), ..<_>::default() });
+                steps.extend((!["root", USER].contains(&user.as_str())).then(|| add_user(&user)));
+                steps.push(BuildStep { user: Some(word(&user)), expand: true, ..<_>::default() });
             }
             "COPY" => {
                 let (field, hash) = (format!("{field}.filesHash"), step.files_hash.as_deref().unwrap_or_default());
@@ -79,9 +79,11 @@ pub async fn translate(app: &App, scope: &Scope, given: Vec<Step>) -> ApiResult<
                 let copy =
                     CopyStep { path: UNPACKED.to_owned(), archive, content: None, file: None, name: None, mode: None };
                 steps.push(BuildStep { copy: Some(copy), ..<_>::default() });
-                let (from, owner) = (fixed_part(&required(0)?), argument(2).unwrap_or_else(|| user.clone()));
-                let arguments = [UNPACKED, &from, &required(1)?, &owner, &argument(3).unwrap_or_default()];
-                steps.push(script("copy", include_str!("copy.sh"), &arguments));
+                let (from, to, owner) = (required(0)?, required(1)?, argument(2).unwrap_or_else(|| user.clone()));
+                let (pattern, mode) = (for_shell(&from), argument(3).unwrap_or_default());
+                let settings =
+                    [("FILES", UNPACKED), ("FROM", &pattern), ("TO", &to), ("OWNER", &owner), ("MODE", &mode)];
+                steps.push(script(format!("copy {from} to {to}"), include_str!("copy.sh"), &settings));
             }
             _ => {
                 return Err(
@@ -93,13 +95,20 @@ pub async fn translate(app: &App, scope: &Scope, given: Vec<Step>) -> ApiResult<
     Ok(steps)
 }
 
-/// Names and values alternate. A value may name other variables, and its quotes are text.
-fn variables(args: &[String]) -> TextMap {
-    let quoted = |value: &str| format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""));
-    args.chunks(2).map(|pair| (pair[0].clone(), quoted(pair.get(1).map_or("", String::as_str)))).collect()
+/// The word in which only variables are filled in. Its quotes are text.
+fn word(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// The folder beneath which a pattern's matches lie, or the whole of a plain path.
-fn fixed_part(source: &str) -> String {
+/// Names and values alternate.
+fn variables(args: &[String]) -> TextMap {
+    args.chunks(2).map(|pair| (pair[0].clone(), word(pair.get(1).map_or("", String::as_str)))).collect()
+}
+
+/// A pattern that the shell can match. For one that it cannot, the folder beneath which its matches lie.
+fn for_shell(source: &str) -> String {
+    if !(source.contains("**") || source.contains('{')) {
+        return source.to_owned();
+    }
     source.split('/').take_while(|part| !part.contains(['*', '?', '[', '{'])).collect::<Vec<_>>().join("/")
 }

@@ -91,7 +91,6 @@ async fn begin(
     request: &ForkSandbox,
     attempt: Option<&Attempt>,
 ) -> ApiResult<String> {
-    let e2b = extras_for_forks(app, find_sandbox(app, scope, source).await?).await?;
     let mut tx = app.store.begin_exclusive(scope).await?;
     if let Some(earlier) = tx.earlier(attempt).await? {
         return Ok(String::from_utf8_lossy(&idempotency::outcome(earlier)?).into_owned());
@@ -103,6 +102,7 @@ async fn begin(
         _ => tx.begin_snapshot(&source, SnapshotKind::Memory, &Keep::Fork).await?.map(|snapshot| snapshot.id),
     };
     let snapshot = snapshot.ok_or_else(|| not_running(&source.row))?;
+    let e2b = extras_for_forks(app, &source).await?;
     let claim = Claim { e2b, ..claim_for_forks(source, snapshot.clone(), request)? };
     let mut forks = Vec::new();
     for _ in 0..count {
@@ -118,14 +118,14 @@ async fn begin(
     Ok(listed)
 }
 
-async fn extras_for_forks(app: &App, source: ClaimedSandbox) -> ApiResult<Option<Extras>> {
-    let Some(headers) = app.store.headers_of(&source).await? else {
+async fn extras_for_forks(app: &App, source: &ClaimedSandbox) -> ApiResult<Option<Extras>> {
+    let Some(headers) = app.store.headers_of(source).await? else {
         return refuse(
             Code::Unavailable,
             "the server cannot decrypt the source's headers; set its network rules again",
         );
     };
-    Ok(source.e2b.map(|options| Extras { options, headers }))
+    Ok(source.e2b.clone().map(|options| Extras { options, headers }))
 }
 
 fn claim_for_forks(source: ClaimedSandbox, snapshot: SnapshotId, request: &ForkSandbox) -> ApiResult<Claim> {

@@ -48,7 +48,7 @@ pub async fn pause(
 ) -> ApiResult<(StatusCode, Json<Sandbox>)> {
     let deadline = Instant::now() + START_PATIENCE;
     loop {
-        let state = begin_pause(&app, &scope, &id, kind).await?;
+        let (state, epoch) = begin_pause(&app, &scope, &id, kind).await?;
         if state != SandboxState::Paused {
             app.store.wait_while(&id, state, deadline.saturating_duration_since(Instant::now())).await?;
         }
@@ -57,6 +57,8 @@ pub async fn pause(
             (SandboxState::Paused, _) if matches!(state, SandboxState::Pausing | SandboxState::Paused) => {
                 StatusCode::OK
             }
+            // It was paused, and a call has woken it already.
+            (now, _) if state == SandboxState::Pausing && now.is_live() && sandbox.row.epoch > epoch => StatusCode::OK,
             (SandboxState::Running, Some(error)) if state == SandboxState::Pausing => {
                 return refuse(Code::SnapshotFailed, format!("sandbox {id} was not paused, and runs on: {error}"));
             }
@@ -68,8 +70,8 @@ pub async fn pause(
     }
 }
 
-/// Gives the state that the sandbox is in now. One that is starting or resuming has to finish that first.
-async fn begin_pause(app: &App, scope: &Scope, id: &SandboxId, kind: SnapshotKind) -> ApiResult<SandboxState> {
+/// Gives the state and the epoch that the sandbox is in now. One that is starting or resuming has to finish that first.
+async fn begin_pause(app: &App, scope: &Scope, id: &SandboxId, kind: SnapshotKind) -> ApiResult<(SandboxState, u64)> {
     let mut tx = app.store.begin(scope).await?;
     let sandbox = tx.lock_sandbox(id).await?.ok_or_else(|| Problem::no_such_sandbox(id))?;
     require_saveable(&sandbox)?;
@@ -81,11 +83,12 @@ async fn begin_pause(app: &App, scope: &Scope, id: &SandboxId, kind: SnapshotKin
     tx.request_pause(&sandbox, kind).await?;
     tx.commit().await?;
     app.placements.invalidate(id);
+    let epoch = sandbox.row.epoch;
     if sandbox.row.state != SandboxState::Running {
-        return Ok(sandbox.row.state);
+        return Ok((sandbox.row.state, epoch));
     }
     app.fleet.hasten(|fleet| async move { fleet.pause(&sandbox.row.id).await });
-    Ok(SandboxState::Pausing)
+    Ok((SandboxState::Pausing, epoch))
 }
 
 /// Resume a paused sandbox

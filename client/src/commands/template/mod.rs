@@ -111,11 +111,14 @@ pub fn show_first_build(context: &Context, template: Option<&str>) -> Option<Abo
     let name = template.and_then(pinfold_domain::template::built_in)?;
     let context = Context { client: context.client.clone(), json: false };
     Some(AbortOnDropHandle::new(tokio::spawn(async move {
-        // By then, a create that needs no build is usually over.
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        if let Ok(template) = context.client.template(name).await
-            && template.state == pinfold_domain::template::TemplateState::Building
-        {
+        let template = loop {
+            // By then, a create that needs no build is usually over.
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            if let Ok(template) = context.client.template(name).await {
+                break template;
+            }
+        };
+        if template.state == pinfold_domain::template::TemplateState::Building {
             output::notice(format_args!("building {} for its first use", label(&template)));
             // The create reports a build that fails.
             let _ = print_log(&context, &template, true, true).await;

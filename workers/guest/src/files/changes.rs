@@ -19,12 +19,14 @@ use super::{
     write::{NEW_SUFFIX, TEMPORARY_PREFIX},
 };
 use crate::{
-    fault::{Attempt, Result},
+    fault::{Attempt, Result, blocking},
     sys,
     users::Names,
 };
 
 const DIRECTORIES: usize = 50_000;
+/// Of the entries in a directory that is moved in, those beyond this are not reported.
+const FOUND_AT_ONCE: usize = 10_000;
 const KINDS: [(Flags, ChangeKind); 5] = [
     (Flags::IN_CREATE.union(Flags::IN_MOVED_TO), ChangeKind::Created),
     (Flags::IN_MODIFY, ChangeKind::Written),
@@ -41,6 +43,8 @@ pub struct ChangeReader {
     with_details: bool,
     /// Relative to the root.
     directories: HashMap<WatchDescriptor, PathBuf>,
+    /// Directories that have appeared, and are not watched yet.
+    unwalked: Vec<PathBuf>,
     /// The cookie of a rename by which the agent puts an upload in place, and whether the file is new.
     upload: Option<(u32, bool)>,
 }
@@ -51,7 +55,8 @@ impl ChangeReader {
         let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).attempt("watch", &root)?;
         let ready = inotify.as_fd().try_clone_to_owned().and_then(|fd| sys::register(fd, Interest::READABLE));
         let (ready, directories) = (ready.attempt("watch", &root)?, HashMap::new());
-        let mut reader = Self { ready, inotify, root, recursive, with_details, directories, upload: None };
+        let mut reader =
+            Self { ready, inotify, root, recursive, with_details, directories, unwalked: Vec::new(), upload: None };
         reader.add_tree(Path::new(""), |_| {})?;
         Ok(reader)
     }
@@ -84,27 +89,27 @@ impl ChangeReader {
     }
 
     /// Waits for at least one change.
-    pub async fn next(&mut self) -> Result<Vec<Change>> {
-        loop {
-            let changes = self.read()?;
-            if !changes.is_empty() {
-                return Ok(changes);
-            }
-            self.ready.readable().await.attempt("watch", &self.root)?.clear_ready();
-        }
-    }
-
-    /// None means that nothing is waiting.
-    pub fn read(&mut self) -> Result<Vec<Change>> {
+    pub async fn next(mut self) -> Result<(Self, Vec<Change>)> {
         let mut seen = Vec::new();
         while seen.is_empty() {
-            let events = match self.inotify.read_events() {
-                Err(Errno::EAGAIN) => break,
-                events => events.attempt("watch", &self.root)?,
-            };
-            events.into_iter().try_for_each(|event| self.interpret(event, &mut seen))?;
+            match self.inotify.read_events() {
+                Err(Errno::EAGAIN) => self.ready.readable().await.attempt("watch", &self.root)?.clear_ready(),
+                events => events
+                    .attempt("watch", &self.root)?
+                    .into_iter()
+                    .try_for_each(|event| self.interpret(event, &mut seen))?,
+            }
         }
-        let names = (self.with_details && !seen.is_empty()).then(Names::read);
+        if self.unwalked.is_empty() { self.finish(seen) } else { blocking(move || self.finish(seen)).await }
+    }
+
+    /// Takes in the directories that have appeared, whose contents count as created.
+    fn finish(mut self, mut seen: Vec<(PathBuf, ChangeKind)>) -> Result<(Self, Vec<Change>)> {
+        for directory in std::mem::take(&mut self.unwalked) {
+            let note = |found| seen.extend((seen.len() < FOUND_AT_ONCE).then_some((found, ChangeKind::Created)));
+            unless_vanished(self.add_tree(&directory, note))?;
+        }
+        let names = self.with_details.then(Names::read);
         let change = |(path, kind): (PathBuf, ChangeKind)| Change {
             details: names
                 .as_ref()
@@ -113,7 +118,8 @@ impl ChangeReader {
             path: path.to_string_lossy().into_owned(),
             kind: kind.into(),
         };
-        Ok(seen.into_iter().filter(|(path, _)| !is_temporary(path)).map(change).collect())
+        let changes = seen.into_iter().filter(|(path, _)| !is_temporary(path)).map(change).collect();
+        Ok((self, changes))
     }
 
     fn interpret(&mut self, event: InotifyEvent, seen: &mut Vec<(PathBuf, ChangeKind)>) -> Result<()> {
@@ -143,7 +149,7 @@ impl ChangeReader {
         seen.push((path.clone(), kind));
         match kind {
             _ if !(self.recursive && mask.contains(Flags::IN_ISDIR)) => {}
-            ChangeKind::Created => unless_vanished(self.add_tree(&path, |found| seen.push((found, kind))))?,
+            ChangeKind::Created => self.unwalked.push(path),
             ChangeKind::Renamed => {
                 for (wd, _) in self.directories.extract_if(|_, directory| directory.starts_with(&path)) {
                     // It can only fail if the directory is gone.

@@ -29,7 +29,13 @@ const SETTLE: Duration = Duration::from_millis(2);
 pub struct WatchersService {
     files: FilesService,
     room: Arc<Semaphore>,
-    kept: Mutex<HashMap<String, (Arc<Mutex<Backlog>>, AbortOnDropHandle<()>)>>,
+    kept: Mutex<HashMap<String, Kept>>,
+}
+
+struct Kept {
+    backlog: Arc<Mutex<Backlog>>,
+    _task: AbortOnDropHandle<()>,
+    _place: OwnedSemaphorePermit,
 }
 
 #[derive(Default)]
@@ -76,7 +82,9 @@ impl Watchers for WatchersService {
             let _place = place;
             yield Changes::default();
             loop {
-                let mut backlog = Backlog { changes: reader.next().await?.into(), failure: None };
+                let changes;
+                (reader, changes) = reader.next().await?;
+                let mut backlog = Backlog { changes: changes.into(), failure: None };
                 while !backlog.changes.is_empty() {
                     yield backlog.take_page();
                 }
@@ -89,26 +97,28 @@ impl Watchers for WatchersService {
         let (id, backlog) = (temporary_name().replace('.', ""), Arc::<Mutex<Backlog>>::default());
         let filled = backlog.clone();
         let task = tokio::spawn(async move {
-            let _place = place;
             let failure = loop {
                 match reader.next().await {
                     Ok(_) if filled.lock().changes.len() >= KEPT_CHANGES => {
                         break Fault::LimitReached
                             .status(format!("over {KEPT_CHANGES} changes went unread; watch again"));
                     }
-                    Ok(changes) => filled.lock().changes.extend(changes),
+                    Ok((again, changes)) => {
+                        reader = again;
+                        filled.lock().changes.extend(changes);
+                    }
                     Err(status) => break status,
                 }
                 tokio::task::yield_now().await;
             };
             filled.lock().failure = Some(failure);
         });
-        self.kept.lock().insert(id.clone(), (backlog, AbortOnDropHandle::new(task)));
+        self.kept.lock().insert(id.clone(), Kept { backlog, _task: AbortOnDropHandle::new(task), _place: place });
         Ok(Response::new(WatcherId { id }))
     }
 
     async fn take(&self, request: Request<WatcherId>) -> Result<Response<Changes>> {
-        let backlog = self.kept.lock().get(&request.get_ref().id).ok_or_else(no_such_watcher)?.0.clone();
+        let backlog = self.kept.lock().get(&request.get_ref().id).ok_or_else(no_such_watcher)?.backlog.clone();
         tokio::time::sleep(SETTLE).await;
         let mut backlog = backlog.lock();
         match &backlog.failure {

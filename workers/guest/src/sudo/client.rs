@@ -15,11 +15,11 @@ use std::{
 
 use nix::sys::{
     signal::{SigSet, Signal},
-    socket::{ControlMessage, MsgFlags, sendmsg},
+    socket::{ControlMessage, MsgFlags, UnixCredentials, sendmsg},
 };
 use prost::Message;
 
-use super::{SOCKET, arguments};
+use super::{LINK, SOCKET, arguments};
 
 const PASSED_ON: [Signal; 7] = [
     Signal::SIGHUP,
@@ -46,14 +46,16 @@ fn run() -> Result<u8, Box<dyn Error>> {
 
     let mut runner = UnixStream::connect_addr(&SocketAddr::from_abstract_name(SOCKET)?)?;
     let length = u32::try_from(request.len())?.to_be_bytes();
-    let streams = [ControlMessage::ScmRights(&[0, 1, 2])];
+    let own = UnixCredentials::new();
+    let streams = [ControlMessage::ScmRights(&[0, 1, 2]), ControlMessage::ScmCredentials(&own)];
     sendmsg::<()>(runner.as_raw_fd(), &[IoSlice::new(&length)], &streams, MsgFlags::empty(), None)?;
-    runner.write_all(&request)?;
+    // A runner that refuses does not read it, and has said why.
+    let _ = runner.write_all(&request);
 
     let mut signalled = runner.try_clone()?;
     thread::Builder::new()
         .spawn(move || while signals.wait().is_ok_and(|signal| signalled.write_all(&[signal as u8]).is_ok()) {})?;
     let mut code = [0];
-    runner.read_exact(&mut code).map_err(|_| "the command was killed")?;
+    runner.read_exact(&mut code).map_err(|_| format!("the command was killed, or {LINK} is no link to the agent"))?;
     Ok(code[0])
 }

@@ -7,14 +7,10 @@ mod arguments;
 pub mod client;
 pub mod runner;
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    os::fd::OwnedFd,
-    process::Command,
-};
+use std::{fs, os::fd::OwnedFd, path::Path, process::Command, time::Duration};
 
 use pinfold_protocol::guest::AGENT_PATH;
+use tokio::net::UnixStream;
 
 use crate::setup::Settings;
 
@@ -23,6 +19,7 @@ pub const RUNNER_ARGUMENT: &str = "run-sudo";
 const LINK: &str = "/usr/local/bin/sudo";
 /// More than `execve` takes.
 const REQUEST_BYTES: usize = 8 << 20;
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 
 /// It follows its length, which comes with the three streams. Then the client sends a byte for each signal that it gets,
 /// and the runner answers with one byte, the exit code.
@@ -43,15 +40,23 @@ struct Request {
 }
 
 /// Gives a client's connection to a runner, which the reaper collects like any orphan.
-pub fn hand_over(caller: tokio::net::UnixStream, settings: &Settings) {
-    let start = |caller: &std::os::unix::net::UnixStream, env: &BTreeMap<String, String>| -> io::Result<()> {
-        caller.set_nonblocking(false)?;
-        let connection = OwnedFd::from(caller.try_clone()?);
-        Command::new(AGENT_PATH).arg(RUNNER_ARGUMENT).env_clear().envs(env).stdin(connection).spawn().map(drop)
-    };
-    if let Ok(mut caller) = caller.into_std()
-        && start(&caller, &settings.current().network_env).is_err()
-    {
-        let _ = caller.write_all(&[1]);
+pub fn hand_over(caller: UnixStream, settings: &Settings) {
+    if !fs::read_link(LINK).is_ok_and(|target| target == Path::new(AGENT_PATH)) {
+        return;
     }
+    let defaults = settings.current();
+    tokio::spawn(async move {
+        // A caller that sends nothing costs no process.
+        tokio::time::timeout(REQUEST_DEADLINE, caller.readable()).await??;
+        let caller = caller.into_std()?;
+        caller.set_nonblocking(false)?;
+        let mut runner = Command::new(AGENT_PATH);
+        runner
+            .arg(RUNNER_ARGUMENT)
+            .env_clear()
+            .envs(&defaults.network_env)
+            .stdin(OwnedFd::from(caller))
+            .spawn()
+            .map(drop)
+    });
 }

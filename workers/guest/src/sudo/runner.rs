@@ -3,7 +3,7 @@
 use std::{
     error::Error,
     ffi::OsStr,
-    fs::{self, File},
+    fs::File,
     io::{self, Read, Write},
     os::{
         fd::{AsFd, OwnedFd},
@@ -13,23 +13,20 @@ use std::{
             process::{CommandExt, ExitStatusExt},
         },
     },
-    path::Path,
     process::{Command, ExitStatus},
     thread,
-    time::Duration,
 };
 
 use nix::{
     sys::{
         signal::{SigSet, Signal, killpg},
-        socket::{getsockopt, sockopt::PeerCredentials},
+        socket::UnixCredentials,
     },
     unistd::{Gid, Pid, Uid, setgid, setgroups, setsid, setuid},
 };
-use pinfold_protocol::guest::AGENT_PATH;
 use prost::Message;
 
-use super::{LINK, REQUEST_BYTES, Request};
+use super::{REQUEST_BYTES, REQUEST_DEADLINE, Request};
 use crate::{
     processes::{DEFAULT_PATH, TreeId},
     sys,
@@ -38,17 +35,15 @@ use crate::{
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
-
 pub fn run() -> Result<()> {
     // First, or killing the caller's tree by its process groups would reach the agent.
     setsid()?;
     SigSet::empty().thread_set_mask()?;
     let mut client = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     client.set_read_timeout(Some(REQUEST_DEADLINE))?;
-    let (length, streams) = sys::receive_streams(client.as_fd())?;
+    let (length, streams, peer) = sys::receive_streams(client.as_fd())?;
     let mut errors = File::from(streams[2].try_clone()?);
-    let code = match obey(&mut client, length as usize, streams) {
+    let code = match obey(&mut client, peer, length as usize, streams) {
         Ok(status) => status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
         Err(error) => {
             // The exit code says it too.
@@ -60,16 +55,28 @@ pub fn run() -> Result<()> {
     Ok(client.write_all(&[code])?)
 }
 
-fn obey(client: &mut UnixStream, length: usize, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Result<ExitStatus> {
+fn obey(
+    client: &mut UnixStream,
+    peer: UnixCredentials,
+    length: usize,
+    [stdin, stdout, stderr]: [OwnedFd; 3],
+) -> Result<ExitStatus> {
     let mut bytes = vec![0; length.min(REQUEST_BYTES)];
     client.read_exact(&mut bytes)?;
     client.set_read_timeout(None)?;
-    let (request, peer) = (Request::decode(bytes.as_slice())?, getsockopt(client, PeerCredentials)?);
-    let caller = find(&peer.uid().to_string())?;
-    check_permission(&caller)?;
+    let (request, caller) = (Request::decode(bytes.as_slice())?, find(&peer.uid().to_string())?);
+    if caller.uid != 0 && !User::find("0:sudo").is_ok_and(|root| caller.groups.contains(&root.gid)) {
+        return Err(format!("{} is not in the group sudo", caller.name).into());
+    }
     let Some((program, arguments)) = request.argv.split_first() else { return Ok(ExitStatus::default()) };
     let (user, program) = (find(&request.user)?, OsStr::from_bytes(program));
-    TreeId::of(Pid::from_raw(peer.pid())).map(TreeId::join).transpose()?;
+    // Looked at again afterwards, in case its tree was being killed meanwhile.
+    let tree = || TreeId::of(Pid::from_raw(peer.pid())).ok_or("its caller has ended");
+    let joined = tree()?;
+    joined.join()?;
+    if tree()? != joined {
+        return Err("its caller has ended".into());
+    }
 
     setgroups(&user.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
     setgid(Gid::from_raw(user.gid))?;
@@ -107,17 +114,4 @@ fn obey(client: &mut UnixStream, length: usize, [stdin, stdout, stderr]: [OwnedF
 
 fn find(user: &str) -> Result<User> {
     User::find(user).map_err(|status| status.message().into())
-}
-
-fn check_permission(caller: &User) -> Result<()> {
-    if caller.uid == 0 {
-        return Ok(());
-    }
-    if !fs::read_link(LINK).is_ok_and(|target| target == Path::new(AGENT_PATH)) {
-        return Err(format!("this image does not offer it, as {LINK} is no link to {AGENT_PATH}").into());
-    }
-    if !User::find("0:sudo").is_ok_and(|root| caller.groups.contains(&root.gid)) {
-        return Err(format!("{} is not in the group sudo", caller.name).into());
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use pinfold_domain::Runtime;
 use pinfold_protocol::guest::ActivityReply;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -30,6 +31,13 @@ impl Lull {
 }
 
 impl Sandbox {
+    /// Whether a process keeps it from being frozen although nobody calls it.
+    pub fn stays_awake(&self) -> bool {
+        let usage = self.usage();
+        let is_left_alone = usage.calls == 0 && usage.changed_at.elapsed() > 2 * IDLE_AFTER;
+        is_left_alone && !self.is_frozen() && self.is_bound() && self.read(|record| record.runtime == Runtime::Gvisor)
+    }
+
     /// How long it is known to have had no call, connection, running exec or real use of the CPU.
     pub fn idle_for(&self) -> Duration {
         let (usage, lull) = (self.usage(), *self.lull.lock());

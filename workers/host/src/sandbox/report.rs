@@ -15,6 +15,7 @@ pub(crate) struct Report {
     pub revision: u64,
     pub draining: bool,
     pub held: Vec<Held>,
+    pub awake: usize,
     pub ended: Vec<Ended>,
     pub builds_in_use: BTreeSet<String>,
 }
@@ -36,6 +37,7 @@ impl Registry {
             revision,
             draining,
             held: live.iter().map(|sandbox| describe(sandbox)).collect(),
+            awake: live.iter().filter(|sandbox| sandbox.stays_awake()).count(),
             ended,
             builds_in_use: live.iter().map(|sandbox| sandbox.read(|record| record.runtime_build.clone())).collect(),
         }

@@ -4,6 +4,7 @@
 //! words.
 
 mod entries;
+mod form;
 mod processes;
 mod rpc;
 mod transfer;
@@ -27,7 +28,7 @@ use pinfold_domain::limits;
 use pinfold_protocol::guest as proto;
 use serde::Deserialize;
 
-use super::{code, files::location, guest::Guest};
+use super::{code, failure::Failure, files::location, guest::Guest};
 use crate::sandbox::Registry;
 
 pub(super) fn routes() -> Router<Registry> {
@@ -62,6 +63,11 @@ pub(super) fn routes() -> Router<Registry> {
     routes
         .into_iter()
         .fold(Router::new(), |all, (path, route)| all.route(&format!("{PREFIX}/v1/sandboxes/{{id}}/{path}"), route))
+}
+
+/// A page of the agent's. Each item becomes JSON, so a page of countless empty ones is refused.
+fn checked_page<T>(items: Vec<T>) -> Result<Vec<T>, Failure> {
+    if items.len() > limits::PAGE_ITEMS as usize { Err(Failure::Garbled("too long a page")) } else { Ok(items) }
 }
 
 /// The Unix user that a call names, as the name in Basic credentials.

@@ -32,7 +32,7 @@ const TAG_LABEL: &str = "e2b.tag";
 /// How long after its end a process can still be connected to.
 const EXIT_KEPT: TimeDelta = TimeDelta::seconds(30);
 /// Of a listing, which a sandbox could otherwise make endless.
-const PAGES: usize = 16;
+const PAGES: usize = 4;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -184,7 +184,7 @@ pub(super) async fn list(guest: Guest) -> Result<Json<Value>, Problem> {
         let status = Some(proto::Status::Running.into());
         let request = proto::ListRequest { status, cursor, omit_output: true, ..Default::default() };
         let page = guest.ask(QUICK, guest.processes().list(request)).await?;
-        processes.extend(page.execs.into_iter().map(|exec| {
+        processes.extend(super::checked_page(page.execs)?.into_iter().map(|exec| {
             let proto::Description { command, argv, labels, cwd, env, .. } = exec.description.unwrap_or_default();
             let argv = command.map_or(argv, |command| vec!["/bin/bash".to_owned(), "-c".to_owned(), command]);
             let config = json!({"cmd": argv.first(), "args": argv.get(1..), "envs": env, "cwd": cwd});

@@ -7,7 +7,7 @@ use axum::{
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pinfold_contract::{
-    Code, Problem,
+    Problem,
     e2b::gunzip,
     extract::{Json, Query},
 };
@@ -16,7 +16,7 @@ use pinfold_protocol::guest as proto;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{User, entries::METADATA_PREFIX};
+use super::{User, entries::METADATA_PREFIX, form::Form};
 use crate::data::{guest::Guest, transfer};
 
 const METADATA_HEADER: &str = "x-metadata-";
@@ -60,14 +60,8 @@ pub(super) async fn upload(
     if !content_type.starts_with("multipart/") {
         return Ok(Json(json!([write(query.path.as_deref(), body).await?])));
     }
-    let malformed = |error| Problem::new(Code::MalformedRequest, format!("the form could not be read: {error}"));
-    let (body, allowance) = form::paced(body);
-    let mut form = multer::Multipart::new(body, multer::parse_boundary(content_type).map_err(malformed)?);
-    let mut written = Vec::new();
-    while let Some(part) = form.next_field().await.map_err(malformed)? {
-        if part.name() != Some("file") {
-            continue;
-        }
+    let (mut form, mut written) = (Form::new(body, content_type)?, Vec::new());
+    while let Some((name, content)) = form.next_file().await? {
         if written.len() == FILES_PER_FORM {
             return Err(Invalid::new(
                 "file",
@@ -75,8 +69,7 @@ pub(super) async fn upload(
             )
             .into());
         }
-        let path = query.path.clone().or(part.file_name().map(str::to_owned));
-        written.push(write(path.as_deref(), allowance.renewed_by(part)).await?);
+        written.push(write(query.path.as_deref().or(name.as_deref()), content).await?);
     }
     Ok(Json(written.into()))
 }
@@ -90,44 +83,4 @@ fn metadata(headers: &HeaderMap) -> Result<TextMap, Invalid> {
     });
     let metadata = pairs.collect();
     validate::labels("metadata", &metadata).map(|()| metadata)
-}
-
-/// Bounds what the form's parser holds. It would otherwise read all that has arrived, and any amount of headers.
-mod form {
-    use std::sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    };
-
-    use axum::{BoxError, body::Body};
-    use bytes::Bytes;
-    use futures::{Stream, TryStreamExt};
-
-    /// What may be read without any of it turning out to be a file's content.
-    const UNCLAIMED_BYTES: usize = 16 << 20;
-
-    pub struct Allowance(Arc<AtomicUsize>);
-
-    pub fn paced(body: Body) -> (impl Stream<Item = Result<Bytes, BoxError>> + Send + 'static, Allowance) {
-        let unclaimed = Arc::new(AtomicUsize::new(0));
-        let allowance = Allowance(unclaimed.clone());
-        let chunks = body.into_data_stream().map_err(BoxError::from).and_then(move |chunk| {
-            let is_over = unclaimed.fetch_add(chunk.len(), Relaxed) > UNCLAIMED_BYTES;
-            async move {
-                // The parser reads on until it is told to wait.
-                tokio::task::yield_now().await;
-                if is_over { Err("too much of it is no file's content".into()) } else { Ok(chunk) }
-            }
-        });
-        (chunks, allowance)
-    }
-
-    impl Allowance {
-        pub fn renewed_by(&self, part: multer::Field<'static>) -> Body {
-            let unclaimed = self.0.clone();
-            Body::from_stream(part.inspect_ok(move |chunk| {
-                unclaimed.fetch_sub(chunk.len(), Relaxed);
-            }))
-        }
-    }
 }

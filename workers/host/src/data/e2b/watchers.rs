@@ -78,7 +78,9 @@ pub(super) async fn take(guest: Guest, Json(call): Json<About>) -> Result<Json<V
     let mut events = Vec::new();
     for _ in 0..PAGES {
         match guest.ask(QUICK, guest.watchers().take(proto::WatcherId { id: call.watcher_id.clone() })).await {
-            Ok(page) if !page.changes.is_empty() => events.extend(page.changes.into_iter().map(view)),
+            Ok(page) if !page.changes.is_empty() => {
+                events.extend(super::checked_page(page.changes)?.into_iter().map(view))
+            }
             Err(failure) if events.is_empty() => return Err(failure.into()),
             _ => break,
         }
