@@ -50,7 +50,7 @@ fn is_word(text: &str) -> bool {
 
 /// A later release's worker may have new kinds, but none may speak of what only a server can do.
 fn is_workers_kind(kind: &str) -> bool {
-    let is_ours = ["call.", "exec.", "file.", "egress.", "git.", "port.", "sandbox.dialled", "secret.used"]
+    let is_ours = ["call.", "code.", "exec.", "file.", "egress.", "git.", "port.", "sandbox.dialled", "secret.used"]
         .iter()
         .any(|start| kind.starts_with(start));
     is_word(kind) && (is_ours || !AuditData::KINDS.contains(&kind))

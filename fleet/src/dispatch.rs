@@ -40,7 +40,8 @@ impl Fleet {
         Ok(())
     }
 
-    async fn try_launch(&self, sandbox: &SandboxRow) -> Result<bool, FleetError> {
+    /// As [`Self::launch`]. False if it has been rolled back.
+    pub async fn try_launch(&self, sandbox: &SandboxRow) -> Result<bool, FleetError> {
         let cause = match self.launch_request(sandbox).await? {
             Ok(request) => match self.connection(&sandbox.worker_id).await?.calls.launch(request).await {
                 Ok(_) => return Ok(self.store.mark_launched(sandbox).await.map(|()| true)?),

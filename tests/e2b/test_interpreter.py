@@ -43,7 +43,7 @@ def test_state_between_calls(box):
 def test_it_shares_the_sandboxs_files(box):
     name = unique()
     box.files.write(name, "given")
-    assert value(box, f"open('{name}').read()") == "'given'"
+    assert value(box, f"open('{name}').read()") == "given"
 
 
 def test_output_arrives_while_the_code_runs(sdk, box):
@@ -65,7 +65,7 @@ print("late", file=sys.stderr)
     execution = box.run_code(code, on_stdout=on_stdout, on_stderr=err.append, on_result=results.append, timeout=120)
     assert "".join(out) == "".join(execution.logs.stdout) == "early\n"
     assert "".join(map(str, err)) == "".join(execution.logs.stderr) == "late\n"
-    assert [(result.text, result.is_main_result) for result in results] == [("'done'", True)]
+    assert [(result.text, result.is_main_result) for result in results] == [("done", True)]
 
 
 def test_an_error(box):
@@ -99,7 +99,7 @@ def test_a_timeout_interrupts_the_code_and_keeps_the_state(box):
     value(box, "import time\nbefore = 'kept'")
     with pytest.raises(e2b.TimeoutException):
         box.run_code("time.sleep(3600)", timeout=1)
-    assert value(box, "before", timeout=120) == "'kept'"
+    assert value(box, "before", timeout=120) == "kept"
 
 
 def test_contexts(box):

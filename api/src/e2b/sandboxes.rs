@@ -166,8 +166,8 @@ pub async fn get(Viewer(scope): Viewer, State(app): State<App>, Path(id): Path<S
 pub async fn list(Viewer(scope): Viewer, State(app): State<App>, params: Params) -> ApiResult<Response> {
     let wanted = Some(params.list("state")).filter(|states| !states.is_empty()).unwrap_or(vec!["running", "paused"]);
     let states = wanted.into_iter().map(|state| match state {
-        "running" => Ok([SandboxState::Running, SandboxState::Resuming]),
-        "paused" => Ok([SandboxState::Pausing, SandboxState::Paused]),
+        "running" => Ok(vec![SandboxState::Running, SandboxState::Pausing, SandboxState::Resuming]),
+        "paused" => Ok(vec![SandboxState::Paused]),
         _ => Err(Invalid::new("state", "must be `running` or `paused`")),
     });
     // The SDKs escape each key and value once more than a form does.

@@ -48,15 +48,14 @@ pub fn connection(app: &App, scope: &Scope, sandbox: &Sandbox) -> Value {
 
 pub fn detail(app: &App, sandbox: ClaimedSandbox) -> Value {
     let ClaimedSandbox { row, e2b, manifest, .. } = &sandbox;
-    let (resources, is_paused) =
-        (row.shape.resources, matches!(row.state, SandboxState::Pausing | SandboxState::Paused));
+    let (resources, is_paused) = (row.shape.resources, row.state == SandboxState::Paused);
     let lifecycle = json!({
         "autoResume": e2b.as_ref().is_some_and(|options| options.auto_resume),
         "onTimeout": if row.on_expiry == OnExpiry::Pause { "pause" } else { "kill" },
     });
     let mounts = manifest.volumes.iter().map(|mount| json!({"name": mount.name, "path": mount.path}));
     // While it is paused, `expires_at` is the end of its retention.
-    let kept_until = (row.state == SandboxState::Paused).then_some(sandbox.expires_at);
+    let kept_until = is_paused.then_some(sandbox.expires_at);
     let mut detail = without_nulls(json!({
         "startedAt": row.created_at,
         "endAt": kept_until.map_or(sandbox.expires_at, |until| until - sandbox.paused_retention),

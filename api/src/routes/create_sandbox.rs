@@ -30,6 +30,7 @@ use crate::{
 
 /// After this, the reply is 202 and the workflow carries on.
 pub(super) const START_PATIENCE: Duration = Duration::from_secs(60);
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(1);
 /// How often a create that waits for room asks again.
 const QUEUE_POLL: Duration = Duration::from_millis(500);
 
@@ -227,9 +228,15 @@ impl Create {
         Ok(Ok(Claimed::New(sandbox)))
     }
 
-    /// Binds a warm sandbox at once. The workflow gets a cold one, one with repos or inputs to fetch, and a bind that is cut off.
+    /// Launches and binds at once, as a turn through Temporal would take a good part of a start. The workflow gets a
+    /// sandbox with repos or inputs to fetch, and whatever is slow or cut off here.
     async fn start(&self, mut sandbox: ClaimedSandbox) -> ApiResult<ClaimedSandbox> {
-        if sandbox.row.launched && sandbox.manifest.repos.is_empty() && sandbox.manifest.inputs.is_empty() {
+        let is_quick = sandbox.manifest.repos.is_empty() && sandbox.manifest.inputs.is_empty();
+        if is_quick && !sandbox.row.launched {
+            let launch = tokio::time::timeout(LAUNCH_PATIENCE, self.app.fleet.try_launch(&sandbox.row));
+            sandbox.row.launched = matches!(launch.await, Ok(Ok(true)));
+        }
+        if is_quick && sandbox.row.launched {
             match self.app.fleet.bind(&sandbox, &self.claim.file_contents).await {
                 Ok(Handover::Running(guest_certificate)) => {
                     self.app.store.flush_outbox();

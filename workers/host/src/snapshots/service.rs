@@ -38,10 +38,8 @@ impl SnapshotError {
 impl Snapshots for Service {
     async fn capture(&self, request: Request<CaptureRequest>) -> Result<Response<Captured>, Status> {
         let request = request.into_inner();
-        match CaptureKind::try_from(request.kind) {
-            Ok(CaptureKind::Memory) => {}
-            Ok(CaptureKind::Disk) if !request.hold => {}
-            _ => return Err(Status::invalid_argument("this worker cannot take that kind of snapshot")),
+        if !matches!(CaptureKind::try_from(request.kind), Ok(CaptureKind::Memory | CaptureKind::Disk)) {
+            return Err(Status::invalid_argument("this worker cannot take that kind of snapshot"));
         }
         let saved = self.0.capture(&sandbox_id(&request.sandbox_id)?, request).await.map_err(|error| {
             let code = match &*error {
