@@ -48,10 +48,10 @@ pub enum Choice {
 #[derive(Clone)]
 pub enum Target {
     /// `None` if they are malformed.
-    ByHeaders(Option<PreviewHost>),
-    ByHost(PreviewHost),
+    Headers(Option<PreviewHost>),
+    Host(PreviewHost),
     /// Only a signature says which sandbox is meant.
-    BySignature,
+    Signature,
 }
 
 /// What is needed to let a request into a sandbox that an E2B client made.
@@ -79,7 +79,7 @@ pub async fn recognise(app: &App, request: Request) -> (Request, Choice) {
     let headers = request.headers();
     if let Some(id) = text(headers, SANDBOX_HEADER) {
         let port = text(headers, PORT_HEADER).map_or_else(|| ENVD_PORT.to_string(), str::to_owned);
-        let target = Target::ByHeaders(PreviewHost::parse(&format!("{port}-{id}")));
+        let target = Target::Headers(PreviewHost::parse(&format!("{port}-{id}")));
         return (request, Choice::Sandbox(target));
     }
     let subdomain =
@@ -88,12 +88,12 @@ pub async fn recognise(app: &App, request: Request) -> (Request, Choice) {
     let is_preview = subdomain.is_some() && preview_hosts::has_token(&request);
     let is_signed = signed_links::is_signed(request.uri());
     let choice = match subdomain.as_deref().map(PreviewHost::parse) {
-        None if is_signed => Choice::Sandbox(Target::BySignature),
+        None if is_signed => Choice::Sandbox(Target::Signature),
         None => Choice::Server,
         Some(Some(host)) if !is_preview => {
             let is_e2bs =
                 has_token || host.port.get() == ENVD_PORT || matches!(door(app, &host.sandbox).await, Ok(Some(_)));
-            if is_e2bs { Choice::Sandbox(Target::ByHost(host)) } else { Choice::Preview }
+            if is_e2bs { Choice::Sandbox(Target::Host(host)) } else { Choice::Preview }
         }
         Some(_) => Choice::Preview,
     };
@@ -103,8 +103,8 @@ pub async fn recognise(app: &App, request: Request) -> (Request, Choice) {
 impl Target {
     fn port(&self) -> Option<&PreviewHost> {
         match self {
-            Self::ByHeaders(Some(host)) | Self::ByHost(host) => Some(host).filter(|host| host.port.get() != ENVD_PORT),
-            Self::ByHeaders(None) | Self::BySignature => None,
+            Self::Headers(Some(host)) | Self::Host(host) => Some(host).filter(|host| host.port.get() != ENVD_PORT),
+            Self::Headers(None) | Self::Signature => None,
         }
     }
 
@@ -124,7 +124,7 @@ pub async fn serve(
     mut request: Request,
 ) -> ApiResult<Response> {
     if let Some(host) = target.port() {
-        if matches!(target, Target::ByHost(_)) {
+        if matches!(target, Target::Host(_)) {
             return visit_port(&app, host, request).await;
         }
         // This origin is the console's or another sandbox's, and so are its cookies.
@@ -138,9 +138,9 @@ pub async fn serve(
     }
     let (mut parts, body) = request.into_parts();
     let named = match target {
-        Target::ByHeaders(Some(host)) | Target::ByHost(host) => Some(host.sandbox),
-        Target::ByHeaders(None) => return Err(Problem::no_such("sandbox", "or port of that name").into()),
-        Target::BySignature => None,
+        Target::Headers(Some(host)) | Target::Host(host) => Some(host.sandbox),
+        Target::Headers(None) => return Err(Problem::no_such("sandbox", "or port of that name").into()),
+        Target::Signature => None,
     };
     let is_signed = signed_links::is_signed(&parts.uri);
     let (sandbox, scope) = match named {

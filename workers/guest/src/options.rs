@@ -71,8 +71,9 @@ mod tests {
     fn flags_come_in_any_order_and_all_are_needed() {
         let options = Options { max_processes: 3, disk_bytes: 1 << 20, memory_bytes: 2 << 20, native: false };
         assert_eq!(parse("--disk-mib 1 --memory-mib 2 --max-processes 3"), Some(Mode::Serve(options)));
-        assert_eq!(parse("measure-spawn 5"), Some(Mode::MeasureSpawn { count: 5 }));
-        for line in ["", "--disk-mib 1", "measure-spawn many", "--disk-mib 1 --memory-mib 2 --colour 3"] {
+        let spawn = Mode::MeasureSpawn { count: 5, program: "sh".into(), arguments: vec!["-c".into(), ":".into()] };
+        assert_eq!(parse("measure-spawn 5 sh -c :"), Some(spawn));
+        for line in ["", "--disk-mib 1", "measure-spawn many sh", "--disk-mib 1 --memory-mib 2 --colour 3"] {
             assert_eq!(parse(line), None, "{line}");
         }
     }
