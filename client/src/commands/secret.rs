@@ -52,7 +52,7 @@ struct SetArgs {
     /// Read the value from this file [default: stdin]
     #[arg(short, long)]
     file: Option<PathBuf>,
-    /// bearer, basic, header, aws_sigv4, oauth2, github_app or google_service_account
+    /// bearer, basic, header, aws_sigv4, oauth2, github_app, google_service_account or text
     #[arg(long, default_value_t)]
     kind: SecretKind,
     /// A variable that holds a placeholder inside sandboxes
