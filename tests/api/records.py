@@ -90,6 +90,7 @@ class Records:
             "worker-keys": create("/v1/worker-keys", {}, self.operator),
         }
         self.others = {
+            "context": "default",
             "delivery": create(f"/v1/webhooks/{webhook}/test"),
             "digest": admin.must("POST", "/v1/uploads", data=b"1")["digest"],
             "exec": command,
