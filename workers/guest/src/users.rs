@@ -150,7 +150,8 @@ mod tests {
     fn unknown_names_and_impossible_ids_are_refused() {
         for spec in ["nobody", "broken", "ann:wheel", "-1", "4294967295", "ann:4294967295"] {
             let status = User::find_in(spec, PASSWD, GROUP).unwrap_err();
-            assert_eq!(Fault::of(&status), Some(Fault::InvalidRequest), "{spec}");
+            let fault = if spec.contains(':') { Fault::InvalidRequest } else { Fault::UnknownUser };
+            assert_eq!(Fault::of(&status), Some(fault), "{spec}");
         }
     }
 }

@@ -132,7 +132,7 @@ mod tests {
             for operation in item.as_object().unwrap().values() {
                 assert!(ids.insert(operation["operationId"].as_str().unwrap()), "{path}");
                 assert!(!operation["summary"].as_str().unwrap().contains('\n'), "{path}");
-                assert!(matches!(operation["tags"][0].as_str(), Some("execs" | "files" | "ports")), "{path}");
+                assert!(matches!(operation["tags"][0].as_str(), Some("code" | "execs" | "files" | "ports")), "{path}");
                 let parameters = operation["parameters"].as_array().unwrap();
                 assert_eq!(parameters.iter().filter(|p| p["in"] == "path").count(), path.matches('{').count());
             }
