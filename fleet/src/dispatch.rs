@@ -69,6 +69,7 @@ impl Fleet {
             Some(claimed) if restore.is_some() => Some(self.attachments(claimed).await?),
             _ => None,
         };
+        let step = pinfold_telemetry::Span::current().traceparent().map(str::to_owned);
         Ok(Ok(LaunchRequest {
             sandbox_id: sandbox.id.to_string(),
             epoch: sandbox.epoch,
@@ -81,7 +82,7 @@ impl Fleet {
             image,
             restore,
             attachments,
-            traceparent: pinfold_telemetry::Span::current().traceparent().map(str::to_owned),
+            traceparent: step.or_else(|| claimed?.traceparent),
         }))
     }
 

@@ -61,7 +61,9 @@ async fn a_sandbox_gets_its_manifest_runs_under_a_workflow_and_leaves_nothing_be
         let workflow = format!("sandbox-{}", sandbox.id);
         until("the workflow has completed", async || stack.workflow_status(&workflow) == "COMPLETED").await;
         let history = stack.history(&workflow);
-        assert!(history.contains("launch") && history.contains("tear_down") && history.contains(&sandbox.id));
+        assert!(history.contains("tear_down") && history.contains(&sandbox.id));
+        // The server launches a cold one itself, unless that is slow.
+        assert!(history.contains("launch") || !warm);
         assert!(!history.contains("kept-out-of-histories"));
     }
 }

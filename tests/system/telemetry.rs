@@ -107,8 +107,9 @@ async fn a_trace_runs_from_the_caller_to_the_upstream(protocol: &str, pool_size:
     let events = stack.api.items(&format!("/v1/audit?sandbox_id={}", sandbox.id)).await;
     assert!(events.iter().all(|event| event["trace_id"] == TRACE), "{events:?}");
     if pool_size == "0" {
+        // The workflow joins a launch that is slow.
         let launch = receiver.lineage("worker launch").await;
-        assert_eq!(launch[1].name, "activity launch");
+        assert!(["POST /v1/sandboxes", "activity launch"].contains(&launch[1].name.as_str()), "{launch:?}");
     }
     (stack, sandbox)
 }

@@ -68,8 +68,13 @@ class Errands:
         finally:
             self.stack.objects.process.resume()
 
+    async def manifest_with_input(self) -> object:
+        """A workflow launches and binds only a sandbox that is slow, or has something to fetch."""
+        await self.stack.api.insist("PUT", "/v1/inputs/given", {})
+        return {"inputs": [{"name": "given"}]}
+
     async def plain_sandbox(self) -> None:
-        async with self.workload.sandbox() as claim:
+        async with self.workload.sandbox(manifest=await self.manifest_with_input()) as claim:
             await self.workload.sign(claim)
 
     async def slow_snapshot(self) -> None:
@@ -107,8 +112,10 @@ class Errands:
             await self.workload.sign(claim)
 
     async def failed_start(self) -> None:
+        manifest = await self.manifest_with_input()
         with self.proxy.dooming("launch"):
-            expect("a create whose launch fails", await self.refusal("/v1/sandboxes"), "start_failed")
+            code = await self.refusal("/v1/sandboxes", manifest=manifest)
+            expect("a create whose launch fails", code, "start_failed")
 
     async def failed_pause(self) -> None:
         api = self.stack.api
