@@ -181,11 +181,11 @@ class Errands:
 
     async def template(self) -> None:
         api, name = self.stack.api, f"t{uuid.uuid4().hex}"
-        steps = [{"run": "echo one >>/built"}, {"run": "echo two >>/built"}]
+        steps = [{"run": "echo one >>/workspace/built"}, {"run": "echo two >>/workspace/built"}]
         version = await api.post("/v1/templates", name=name, steps=steps)
         await api.reaches(f"/v1/templates/{version['id']}", "ready", "building")
         async with self.workload.sandbox(template=name) as claim:
-            expect("what was built", (await api.run(claim.sandbox, "cat /built"))["stdout"], "one\ntwo\n")
+            expect("what was built", (await api.run(claim.sandbox, "cat built"))["stdout"], "one\ntwo\n")
         await api.delete(f"/v1/templates/{name}")
 
     async def cron_trigger(self) -> None:
