@@ -85,7 +85,7 @@ pub async fn recognise(app: &App, request: Request) -> (Request, Choice) {
     let subdomain =
         request.uri().host().or_else(|| text(headers, "host")).and_then(|host| app.e2b.domain.subdomain(host));
     let has_token = headers.contains_key(TRAFFIC_HEADER) || headers.contains_key(ACCESS_HEADER);
-    let is_preview = subdomain.is_some() && preview_hosts::has_token(&request);
+    let is_preview = subdomain.is_some() && preview_hosts::has_token(&request, &app.e2b.domain);
     let is_signed = signed_links::is_signed(request.uri());
     let choice = match subdomain.as_deref().map(PreviewHost::parse) {
         None if is_signed => Choice::Sandbox(Target::Signature),

@@ -15,6 +15,11 @@ pub fn grant(domain: &PreviewDomain, token: &str, life: TimeDelta) -> Option<Hea
     format!("{}={token}; Path=/; Max-Age={}; HttpOnly; {reach}", name(domain), life.num_seconds() + 1).try_into().ok()
 }
 
+pub fn has_own(headers: &HeaderMap, domain: &PreviewDomain) -> bool {
+    let start = format!("{}=", name(domain));
+    headers.get_all(header::COOKIE).iter().flat_map(parts).any(|cookie| cookie.starts_with(start.as_bytes()))
+}
+
 /// Removes the tokens from a request's cookies, and joins the rest into the one header that HTTP/1.1 allows.
 pub fn take_own(headers: &mut HeaderMap, domain: &PreviewDomain) -> Vec<String> {
     let (start, mut tokens, mut others) = (format!("{}=", name(domain)), Vec::new(), Vec::new());
@@ -57,4 +62,22 @@ fn key(pair: &[u8]) -> &[u8] {
 
 fn join(parts: &[&[u8]]) -> Option<HeaderValue> {
     HeaderValue::from_bytes(&parts.join(&b"; "[..])).ok().filter(|value| !value.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_cookie_of_exactly_our_name_is_a_token() {
+        let domain = PreviewDomain::unresolvable();
+        for (line, expected) in
+            [("a=1; NAME=x", true), ("last=NAME", false), ("NAME_seen=1", false), ("my_NAME=x", false)]
+        {
+            let mut headers = HeaderMap::new();
+            headers.insert(header::COOKIE, HeaderValue::from_str(&line.replace("NAME", &name(&domain))).unwrap());
+            assert_eq!(has_own(&headers, &domain), expected, "{line}");
+            assert_eq!(take_own(&mut headers, &domain).len(), usize::from(expected), "{line}");
+        }
+    }
 }

@@ -115,11 +115,10 @@ pub async fn pass_on(
 }
 
 /// Whether the request carries the token of a preview link, in any of its places.
-pub fn has_token(request: &Request) -> bool {
-    let cookies = request.headers().get_all(header::COOKIE);
+pub fn has_token(request: &Request, domain: &PreviewDomain) -> bool {
     take_token(request.uri()).1.is_some()
         || request.headers().contains_key(TOKEN_HEADER)
-        || cookies.iter().any(|line| String::from_utf8_lossy(line.as_bytes()).contains(TOKEN_NAME))
+        || cookies::has_own(request.headers(), domain)
 }
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
