@@ -85,6 +85,11 @@ pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     Ok(value)
 }
 
+/// As [`parse_json`], for a body that was first read whole.
+pub fn parse_value<T: DeserializeOwned>(body: serde_json::Value) -> Result<T, Problem> {
+    serde_path_to_error::deserialize(body).map_err(|error| invalid_field(&error))
+}
+
 fn invalid_field<E: std::fmt::Display>(error: &serde_path_to_error::Error<E>) -> Problem {
     // Serde quotes the offending text, which may be megabytes long.
     let clip = |mut text: String| {
@@ -222,6 +227,12 @@ mod tests {
         for body in ["", " \r\n", "\u{feff}{\r\n  \"name\": null\r\n}\r\n"] {
             assert!(parse_json::<CreateSandbox>(body.as_bytes()).is_ok(), "{body:?}");
         }
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_the_field_at_fault() {
+        let problem = parse_value::<CreateSandbox>(serde_json::json!({"ttl_seconds": "soon"})).err().unwrap();
+        assert_eq!((problem.status, problem.field.as_deref()), (422, Some("ttl_seconds")));
     }
 
     #[test]

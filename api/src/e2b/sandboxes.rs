@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use percent_encoding::percent_decode_str;
 use pinfold_contract::{
     Code, Problem,
-    extract::{IdempotencyKey, Json, Path, parse_json},
+    extract::{IdempotencyKey, Json, Path, parse_value},
     manifest::{Manifest, ManifestVolume},
     sandbox::{CreateSandbox, OnExpiry, Sandbox, SandboxResourceRequest, UpdateSandbox},
     stats::MetricSample,
@@ -106,7 +106,7 @@ pub async fn create(
     Json(body): Json<Map<String, Value>>,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let attempt = idempotency::attempt("e2b sandboxes", key, &body)?;
-    let new: NewSandbox = parse_json(&serde_json::to_vec(&body)?)?;
+    let new: NewSandbox = parse_value(Value::Object(body))?;
     refuse_if(new.mcp.is_some(), "mcp", "there is no MCP gateway template; `pinfold mcp` serves sandboxes over MCP")?;
     refuse_if(
         new.iam.is_some(),
