@@ -189,7 +189,7 @@ async fn forward(app: &App, worker: &WorkerId, mut parts: Parts, body: Body) -> 
     let stream = app.fleet.open_relay(worker).await?;
     let withheld = withheld_headers(parts.uri.path());
     let caller_upgrade = parts.extensions.remove::<hyper::upgrade::OnUpgrade>();
-    strip_hop_headers(&mut parts.headers, caller_upgrade.is_some());
+    strip_fixed_hop_headers(&mut parts.headers, caller_upgrade.is_some());
     parts.headers.remove(header::EXPECT);
     parts.uri = parts.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     parts.version = Version::HTTP_11;
@@ -215,7 +215,7 @@ async fn forward(app: &App, worker: &WorkerId, mut parts: Parts, body: Body) -> 
             }
         });
     }
-    strip_hop_headers(response.headers_mut(), upgraded);
+    strip_fixed_hop_headers(response.headers_mut(), upgraded);
     for name in withheld {
         response.headers_mut().remove(*name);
     }
@@ -234,7 +234,9 @@ fn withheld_headers(path: &str) -> &'static [&'static str] {
     }
 }
 
-fn strip_hop_headers(headers: &mut HeaderMap, upgrading: bool) {
+/// Unlike [`pinfold_contract::http::strip_hop_headers`], this keeps what `Connection` names, or a caller could have
+/// the header that names it as the actor removed.
+fn strip_fixed_hop_headers(headers: &mut HeaderMap, upgrading: bool) {
     for name in
         [header::TE, header::TRANSFER_ENCODING, header::PROXY_AUTHORIZATION, HeaderName::from_static("keep-alive")]
     {
