@@ -11,9 +11,10 @@ use axum::{
 use pinfold_contract::{
     Chain, Code, Page, PageQuery, Problem,
     extract::{IdempotencyKey, Json, LabelQuery, NoFields, Path, Query},
+    observe::traceparent,
     task::{CreateTask, LogQuery, Task, TaskQuery, TaskState, TaskSummary},
 };
-use pinfold_domain::{Invalid, TaskId, audit, validate};
+use pinfold_domain::{Invalid, TaskId, validate};
 use pinfold_fleet::data::{DataError, Log};
 use pinfold_store::{
     Scope,
@@ -36,8 +37,6 @@ mod view;
 /// How long a cancel waits for the task to end, and how often it looks.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 const CANCEL_POLL: Duration = Duration::from_millis(100);
-/// The length of a version 0 `traceparent`, which later versions begin with.
-const TRACEPARENT_BYTES: usize = 55;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -55,12 +54,6 @@ impl From<QueueFull> for ApiError {
 
 pub(crate) async fn find_task(app: &App, scope: &Scope, id: &TaskId) -> ApiResult<TaskRow> {
     Ok(app.store.begin(scope).await?.task(id).await?.ok_or_else(|| Problem::no_such("task", id))?)
-}
-
-/// The request's trace context, if it is valid.
-pub(crate) fn traceparent(headers: &HeaderMap) -> Option<&str> {
-    let value = headers.get("traceparent")?.to_str().ok()?;
-    audit::trace_id(value).and(value.get(..TRACEPARENT_BYTES))
 }
 
 /// The task is read before its steps, so a task that has ended never shows a step that has not.

@@ -10,6 +10,7 @@ use pinfold_contract::{
     Code, Problem,
     audit::trace_id,
     extract::{Json, Path, read_body},
+    observe::traceparent,
     trigger::TriggerReceipt,
 };
 use pinfold_domain::{
@@ -27,7 +28,6 @@ use super::save::plan;
 use crate::{
     App,
     error::{ApiError, ApiResult, refuse},
-    routes::tasks::traceparent,
 };
 
 /// Deliver an event to a trigger

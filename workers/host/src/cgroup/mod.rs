@@ -30,7 +30,7 @@ use crate::files::{self, During, FileError, FileResult};
 
 /// runsc looks nowhere else.
 const ROOT: &str = "/sys/fs/cgroup";
-const CPU_PERIOD_US: u64 = 100_000;
+pub(crate) const CPU_PERIOD_US: u64 = 100_000;
 /// Killed processes can take this long to give back many gigabytes.
 const REMOVE_DEADLINE: Duration = Duration::from_secs(30);
 const REMOVE_RETRY: Duration = Duration::from_millis(3);
@@ -52,7 +52,7 @@ pub(crate) struct Limits {
     pub dies_whole: bool,
 }
 
-fn cpu_quota_us(millicpus: u32) -> u64 {
+pub(crate) fn cpu_quota_us(millicpus: u32) -> u64 {
     u64::from(millicpus) * CPU_PERIOD_US / 1000
 }
 

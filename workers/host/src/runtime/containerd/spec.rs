@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::seccomp;
 use crate::{
+    cgroup::{CPU_PERIOD_US, cpu_quota_us},
     config::MIB,
     gpus::Assigned,
     manifests,
@@ -44,7 +45,6 @@ const MASKED: [&str; 14] = [
     "/sys/firmware",
 ];
 const READ_ONLY: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
-const CPU_PERIOD_US: u64 = 100_000;
 
 /// The host's kernel is the only boundary, so the sandbox gets as little of it as will do.
 pub(super) fn container(record: &Record, dirs: &Dirs, ids: UserIds) -> Value {
@@ -77,7 +77,7 @@ pub(super) fn kata(record: &Record) -> Value {
     spec["linux"]["cgroupsPath"] = format!("{}/vm", record.cgroup.oci_path()).into();
     spec["linux"]["resources"] = json!({
         "memory": {"limit": u64::from(record.resources.memory_mib) * MIB},
-        "cpu": {"period": CPU_PERIOD_US, "quota": u64::from(record.resources.millicpus) * CPU_PERIOD_US / 1000},
+        "cpu": {"period": CPU_PERIOD_US, "quota": cpu_quota_us(record.resources.millicpus)},
     });
     spec
 }
