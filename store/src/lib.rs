@@ -27,6 +27,7 @@ mod retention;
 pub mod run_states;
 mod sandboxes;
 mod schema;
+mod scope;
 mod secrets;
 pub mod sign_ins;
 pub mod snapshots;
@@ -45,7 +46,7 @@ mod workers;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-pub use api_keys::{ApiKeyRow, NewApiKey, Scope};
+pub use api_keys::{ApiKeyRow, NewApiKey};
 pub use approvals::{ApprovalFilter, ApprovalRow, HeldRequest, NotAsked, Verdict};
 pub use audit::{AuditFilter, AuditPage, ChainTx, SealedExtent, SpooledEvent};
 pub use claims::{Claim, ClaimRefused};
@@ -60,6 +61,7 @@ pub use policies::SandboxPolicy;
 pub use pools::PoolRow;
 pub use sandboxes::{ClaimedSandbox, SandboxFilter, SandboxRow};
 pub use schema::Database;
+pub use scope::Scope;
 pub use secrets::{KeyRing, KeyRingError, Rotation, SecretRow, Unreadable, UnreadableSecret};
 use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Transaction, postgres::PgPoolOptions};
 pub use teams::TeamRow;

@@ -7,8 +7,8 @@ use sqlx::{Row, postgres::PgRow};
 
 use crate::{
     Result, Scope, Store,
-    api_keys::{scope, select_scope},
     columns::Columns,
+    scope::{scope, select_scope},
 };
 
 pub type TokenHash = [u8; 32];
