@@ -5,6 +5,7 @@ pub mod artifacts;
 mod audit;
 mod authority;
 pub mod data;
+mod differences;
 mod dispatch;
 mod grants;
 mod held;

@@ -1,17 +1,17 @@
 //! A worker's periodic report, which renews its lease and settles any difference between it and the database.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 use pinfold_domain::{
-    DEFAULT_NAMESPACE, Resources, Runtime, SandboxId, Shape, StopReason, fleet::check_word, lifecycle::PauseReason,
+    DEFAULT_NAMESPACE, Resources, Runtime, Shape, StopReason, fleet::check_word, lifecycle::PauseReason,
 };
-use pinfold_protocol::worker::{DestroyRequest, Held, ProceedRequest, SyncReply, SyncRequest, fleet_server};
-use pinfold_store::{Capacity, Placement, Stop, Store, StoreError, WorkerReport};
+use pinfold_protocol::worker::{DestroyRequest, Held, SyncReply, SyncRequest, fleet_server};
+use pinfold_store::{Capacity, Store, StoreError, WorkerReport};
 use tokio::sync::{Mutex, Notify};
 use tonic::{Request, Response, Status};
 
-use crate::{Fleet, FleetConfig, Member, dispatch::destroy_request};
+use crate::{Fleet, FleetConfig, Member, differences::compare, dispatch::destroy_request};
 
 /// A link that carries no report for this long is taken for dead.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
@@ -35,20 +35,6 @@ struct Previous {
     /// The worker lists its sandboxes after this moment, so one that was launched before it must be in the list.
     at: DateTime<Utc>,
     in_service: bool,
-}
-
-/// What must change for worker and database to agree.
-#[derive(Default)]
-struct Differences {
-    /// With the epoch of the placement that has ended.
-    stop: Vec<(SandboxId, u64, Stop)>,
-    /// The worker has removed these, and may exit before a workflow could ask it to.
-    removed: Vec<SandboxId>,
-    destroy: Vec<DestroyRequest>,
-    /// Copies that belong to no placement on this worker.
-    strays: Vec<Held>,
-    proceed: Vec<ProceedRequest>,
-    idle: Vec<SandboxId>,
 }
 
 impl Reports {
@@ -180,44 +166,6 @@ impl Reports {
     }
 }
 
-/// Only `placements`, which are this worker's own, can be stopped: a worker has no say over another's sandboxes.
-fn compare(report: &SyncRequest, placements: &[Placement], listed_after: DateTime<Utc>) -> Differences {
-    let mut held: HashMap<_, _> =
-        report.held.iter().map(|held| ((held.sandbox_id.as_str(), held.epoch), held)).collect();
-    let ended: HashMap<_, _> = report.ended.iter().map(|end| ((end.sandbox_id.as_str(), end.epoch), end)).collect();
-    let mut differences = Differences::default();
-    for placement in placements {
-        let (id, epoch) = (&placement.id, placement.epoch);
-        let (copy, end) = (held.remove(&(id.as_str(), epoch)), ended.get(&(id.as_str(), epoch)));
-        if end.is_some() {
-            differences.removed.push(id.clone());
-        }
-        if let Some(reason) = placement.stop_reason {
-            // The workflow does this too; this way a release takes effect even while Temporal is down.
-            differences.destroy.extend(copy.map(|_| destroy_request(id.as_str(), epoch, Some(reason))));
-        } else if let Some(end) = end {
-            let reason = end.reason.parse().unwrap_or(StopReason::Failed);
-            differences.stop.push((id.clone(), epoch, Stop::new(reason, &end.detail)));
-        } else if let Some(Held { held_for: Some(snapshot), .. }) = copy {
-            if placement.pausing_into.as_ref().is_none_or(|wanted| wanted.as_str() != snapshot) {
-                differences.proceed.push(ProceedRequest { sandbox_id: id.to_string(), snapshot_id: snapshot.clone() });
-            }
-        } else if let Some(copy) = copy {
-            if placement.idle_pause.is_some_and(|limit| Duration::from_millis(copy.idle_ms) >= limit) {
-                differences.idle.push(id.clone());
-            }
-        } else if placement.launched_at.is_some_and(|at| at < listed_after) {
-            differences.stop.push((
-                id.clone(),
-                epoch,
-                Stop::new(StopReason::WorkerLost, "its worker no longer has it"),
-            ));
-        }
-    }
-    differences.strays = held.into_values().cloned().collect();
-    differences
-}
-
 #[tonic::async_trait]
 impl fleet_server::Fleet for Reports {
     async fn sync(&self, request: Request<SyncRequest>) -> Result<Response<SyncReply>, Status> {
@@ -227,90 +175,5 @@ impl fleet_server::Fleet for Reports {
             Status::unavailable("the server could not reach its database")
         })?;
         reply.map(Response::new).ok_or_else(|| Status::unauthenticated("the worker's key has been revoked"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use chrono::TimeDelta;
-    use pinfold_domain::SnapshotId;
-    use pinfold_protocol::worker::Ended;
-
-    use super::*;
-
-    /// Compares one sandbox, and gives the reasons for which it is stopped and destroyed.
-    fn verdict(
-        placement: Option<(Option<StopReason>, Option<i64>)>,
-        held_epoch: Option<u64>,
-        ended: Option<&str>,
-    ) -> (Option<StopReason>, Option<String>) {
-        let (id, now) = (SandboxId::generate(), Utc::now());
-        let placement = placement.map(|(stop_reason, launched)| Placement {
-            id: id.clone(),
-            epoch: 2,
-            stop_reason,
-            launched_at: launched.map(|seconds| now + TimeDelta::seconds(seconds)),
-            pausing_into: None,
-            idle_pause: None,
-        });
-        let ended = ended.map(|reason| Ended {
-            sandbox_id: id.to_string(),
-            epoch: 2,
-            reason: reason.into(),
-            detail: String::new(),
-        });
-        let report = SyncRequest {
-            held: held_epoch
-                .map(|epoch| Held { sandbox_id: id.to_string(), epoch, ..Held::default() })
-                .into_iter()
-                .collect(),
-            ended: ended.into_iter().collect(),
-            ..SyncRequest::default()
-        };
-        let mut differences = compare(&report, placement.as_slice(), now);
-        let stray = differences.strays.pop().map(|_| "stray".to_owned());
-        let destroyed = differences.destroy.pop().map(|destroy| destroy.reason).or(stray);
-        (differences.stop.pop().map(|(_, _, stop)| stop.reason), destroyed)
-    }
-
-    #[test]
-    fn a_hold_lasts_only_while_its_own_pause_does() {
-        let (id, snapshot) = (SandboxId::generate(), SnapshotId::generate());
-        let held =
-            Held { sandbox_id: id.to_string(), epoch: 1, held_for: Some(snapshot.to_string()), ..Held::default() };
-        let report = SyncRequest { held: vec![held], ..SyncRequest::default() };
-        for (pausing_into, released) in [(Some(snapshot), 0), (Some(SnapshotId::generate()), 1), (None, 1)] {
-            let placement = Placement {
-                id: id.clone(),
-                epoch: 1,
-                stop_reason: None,
-                launched_at: None,
-                pausing_into,
-                idle_pause: None,
-            };
-            assert_eq!(compare(&report, &[placement], Utc::now()).proceed.len(), released);
-        }
-    }
-
-    #[test]
-    fn a_sandbox_is_lost_only_if_the_list_must_have_held_it() {
-        assert_eq!(verdict(Some((None, Some(-1))), Some(2), None), (None, None));
-        assert_eq!(verdict(Some((None, None)), None, None), (None, None));
-        assert_eq!(verdict(Some((None, Some(1))), None, None), (None, None));
-        assert_eq!(verdict(Some((None, Some(-1))), None, None), (Some(StopReason::WorkerLost), None));
-    }
-
-    #[test]
-    fn a_worker_ends_its_own_sandboxes_and_no_others() {
-        assert_eq!(verdict(Some((None, Some(-1))), None, Some("disk_full")), (Some(StopReason::DiskFull), None));
-        assert_eq!(verdict(None, None, Some("disk_full")), (None, None));
-    }
-
-    #[test]
-    fn released_unknown_and_stale_copies_are_destroyed() {
-        let expired = Some((Some(StopReason::Expired), Some(-1)));
-        assert_eq!(verdict(expired, Some(2), None), (None, Some("expired".into())));
-        assert_eq!(verdict(None, Some(2), None), (None, Some("stray".into())));
-        assert_eq!(verdict(Some((None, None)), Some(1), None), (None, Some("stray".into())));
     }
 }
