@@ -39,6 +39,11 @@ impl Actor {
 #[error("this worker's audit spool is full; it drains when the worker reaches the control plane")]
 pub struct AuditFull;
 
+/// What an [`Egress`] holds in place of a query's value that may be a credential.
+pub const MASKED_VALUE: &str = "REDACTED";
+/// What ends a text of an [`Egress`] that was too long to record whole.
+pub const CUT_MARK: &str = "...";
+
 /// One decision of the proxy.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Egress {

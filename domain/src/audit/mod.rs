@@ -9,7 +9,9 @@ mod tests;
 mod text;
 
 pub use chain::{Entry, Event, Extent, FORMAT, Hash, Link};
-pub use event::{Actor, AuditData, AuditFull, Egress, ExecAccess, FileBatch, FileRead, FileWrite, RefUpdate};
+pub use event::{
+    Actor, AuditData, AuditFull, CUT_MARK, Egress, ExecAccess, FileBatch, FileRead, FileWrite, MASKED_VALUE, RefUpdate,
+};
 pub use export::{Abandoned, BadExport, EXPORT_LINE_BYTES, Fault, Header, Verified, Verifier};
 pub use keys::{AuditKeys, BadKey, Damage, Mark, PublicKey, Purpose};
 pub use text::{bounded_json, is_trace_id, trace_id};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use pinfold_domain::{
-    audit::{AuditData, AuditFull, Egress},
+    audit::{AuditData, AuditFull, CUT_MARK, Egress, MASKED_VALUE},
     policy::Decision,
 };
 
@@ -14,7 +14,6 @@ use crate::{Sandbox, limits::RECORDED_BYTES, refusal::Refusal};
 const CREDENTIAL_WORDS: &[&str] = &["token", "secret", "passw", "pwd", "credential", "signature", "assertion", "jwt"];
 /// Likewise at the end of the name, since `author` and `keyword` are harmless.
 const CREDENTIAL_ENDINGS: &[&str] = &["key", "keyid", "sig", "auth", "authorization", "code", "session", "sessionid"];
-const MASK: &str = "REDACTED";
 
 #[derive(Clone)]
 pub(crate) struct Record {
@@ -64,12 +63,12 @@ pub(crate) fn bounded(text: &str) -> String {
     if text.len() <= RECORDED_BYTES {
         return text.to_owned();
     }
-    format!("{}...", &text[..text.floor_char_boundary(RECORDED_BYTES - 3)])
+    format!("{}{CUT_MARK}", &text[..text.floor_char_boundary(RECORDED_BYTES - CUT_MARK.len())])
 }
 
 fn masked(query: &str) -> String {
     let pairs = query.split('&').map(|pair| match pair.split_once('=') {
-        Some((name, _)) if is_credential(name) => format!("{name}={MASK}"),
+        Some((name, _)) if is_credential(name) => format!("{name}={MASKED_VALUE}"),
         _ => pair.to_owned(),
     });
     pairs.collect::<Vec<_>>().join("&")

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pinfold_contract::policy::{Change, Simulation, Unknown, Verdict};
 use pinfold_domain::{
-    audit::{Egress, Entry, RefUpdate},
+    audit::{CUT_MARK, Egress, Entry, MASKED_VALUE, RefUpdate},
     limits,
     policy::{Body, CompiledPolicy, Context, Decision, Effect, Judge, PackageSource, PushKind, Request},
 };
@@ -22,10 +22,6 @@ const NO_HEADERS: &str = "a rule tests headers, which are not recorded";
 const NO_VALUE: &str = "a rule tests a query parameter whose value is masked in the log";
 const NO_ANCESTRY: &str = "it depends on whether the push was forced, which is not recorded";
 const SHORTENED: &str = "the event was too large to record whole";
-
-/// What the proxy records for a value that may be a credential, and at the end of a text that it cut.
-const MASK: &str = "REDACTED";
-const CUT: &str = "...";
 
 pub struct Replay {
     current: Arc<CompiledPolicy>,
@@ -153,7 +149,7 @@ impl Judges {
         let (Some(method), Some(path)) = (method, path) else {
             return (place, Ok(self.both(|judge| judge.probe_connection(&host, *port))));
         };
-        if path.ends_with(CUT) || query.as_ref().is_some_and(|query| query.ends_with(CUT)) {
+        if path.ends_with(CUT_MARK) || query.as_ref().is_some_and(|query| query.ends_with(CUT_MARK)) {
             return (format!("{method} {protocol}://{host}:{port}{path}"), Err(SHORTENED));
         }
         let target = query.as_ref().map_or_else(|| path.clone(), |query| format!("{path}?{query}"));
@@ -165,7 +161,7 @@ impl Judges {
             Err(NO_BODY)
         } else if judges.iter().any(|judge| judge.needs_headers(&request)) {
             Err(NO_HEADERS)
-        } else if judges.iter().any(|judge| judge.tests_value(&request, MASK)) {
+        } else if judges.iter().any(|judge| judge.tests_value(&request, MASKED_VALUE)) {
             Err(NO_VALUE)
         } else {
             Ok(self.both(|judge| judge.probe_request(&request, Body::NotNeeded)))
