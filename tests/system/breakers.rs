@@ -4,7 +4,7 @@ use axum::Router;
 use serde_json::{Value, json};
 
 use crate::{
-    budgets::{cpu_quota, events, in_state, spin},
+    budgets::{cpu_quota, events, spin},
     harness::{Mock, Stack, eventually, until},
 };
 
@@ -36,12 +36,12 @@ async fn a_breaker_trips_on_spend_or_by_hand_and_acts_on_running_sandboxes() {
     assert!(tripped.status.success());
     let refusal = stack.api.post("/v1/sandboxes", json!({})).await.problem(402, "breaker_open");
     assert!(refusal["detail"].as_str().unwrap().contains("under review"));
-    assert_eq!(in_state(&sandbox, "paused").await["pause_reason"], "breaker_open");
+    assert_eq!(sandbox.once_in("paused").await["pause_reason"], "breaker_open");
     sandbox.relayed.post("/resume", json!({})).await.problem(402, "breaker_open");
     let task = stack.api.post("/v1/tasks", json!({"steps": [{"name": "a", "command": "true"}]})).await;
     task.problem(402, "breaker_open");
     assert!(stack.cli().args(["breaker", "reset"]).output().unwrap().status.success());
-    in_state(&sandbox, "running").await;
+    sandbox.once_in("running").await;
 
     stack.api.post(&format!("{tenant}/trip"), json!({})).await.problem(403, "forbidden");
     stack.operator.post(&format!("{tenant}/trip"), json!({"action": "throttle"})).await.json(200);

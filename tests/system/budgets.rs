@@ -14,13 +14,6 @@ pub async fn spin(sandbox: &Sandbox) {
     sandbox.direct.post("/execs", json!({"argv": ["sh", "-c", "while :; do :; done"], "background": true})).await;
 }
 
-pub async fn in_state(sandbox: &Sandbox, state: &str) -> Value {
-    eventually(&format!("the sandbox is {state}"), async || {
-        Some(sandbox.record().await).filter(|it| it["state"] == state)
-    })
-    .await
-}
-
 pub async fn events(api: &Api, kind: &str) -> Vec<Value> {
     api.items(&format!("/v1/audit?kind={kind}")).await.into_iter().map(|event| event["data"].clone()).collect()
 }
@@ -99,7 +92,7 @@ async fn a_pause_or_a_throttle_lasts_until_the_budget_is_raised() {
     let sandbox = stack.sandbox(json!({"budget": {"cpu_seconds": 1.5, "on_exceeded": "pause"}})).await;
     sandbox.sh("echo kept > note").await;
     spin(&sandbox).await;
-    let paused = in_state(&sandbox, "paused").await;
+    let paused = sandbox.once_in("paused").await;
     assert_eq!(paused["pause_reason"], "budget_exceeded");
     sandbox.relayed.post("/execs", json!({"command": "true"})).await.problem(409, "sandbox_paused");
     sandbox.relayed.post("/resume", json!({})).await.problem(402, "budget_exceeded");
@@ -107,7 +100,7 @@ async fn a_pause_or_a_throttle_lasts_until_the_budget_is_raised() {
     let raise =
         json!({"budget": {"cpu_seconds": number(&paused["usage"]["cpu_seconds"]) + 1.0, "on_exceeded": "throttle"}});
     sandbox.relayed.patch("", raise).await.json(200);
-    in_state(&sandbox, "running").await;
+    sandbox.once_in("running").await;
     until("it is throttled", async || cpu_quota(&sandbox) == "10000").await;
     assert_eq!(sandbox.sh("cat note").await, "kept\n");
     assert_eq!(sandbox.record().await["state"], "running");

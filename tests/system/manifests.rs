@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{Stack, until},
-    volumes::{cli, neighbour},
+    volumes::cli,
 };
 
 fn with_inputs(inputs: Value) -> Value {
@@ -49,7 +49,7 @@ async fn inputs_are_the_teams_own_read_only_and_kept_while_a_sandbox_has_them() 
     let next = api.sandbox(with_inputs(artifacts.clone())).await;
     assert_eq!(next.sh("cat /all/log#1 /all/out/sub/result /inputs/out/sub/result").await, "l\nr\nr\n");
 
-    let other_team = neighbour(api).await;
+    let other_team = api.neighbour().await;
     assert!(other_team.items("/v1/inputs").await.is_empty());
     other_team.get("/v1/inputs/set2").await.problem(404, "not_found");
     other_team.delete("/v1/inputs/set2").await.problem(404, "not_found");

@@ -61,13 +61,9 @@ impl Rig {
         self.api().sandbox(self.request(request)).await
     }
 
-    async fn worker_id(&self) -> String {
-        self.split.operator.items("/v1/workers").await[0]["id"].as_str().unwrap().to_owned()
-    }
-
     /// Stops the worker, and checks that nothing of any sandbox is left.
     async fn finish(mut self) {
-        let worker = self.worker_id().await;
+        let worker = self.split.worker_id().await;
         assert!(self.split.worker.terminate().success());
         until_no_trace(&worker).await;
         let mut kept = fs::read_dir(self.split.worker_dir().join("sandboxes")).unwrap().flatten();

@@ -37,10 +37,6 @@ async fn assert_counts_on(sandbox: &Sandbox) {
     assert_eq!(numbers, (1..=numbers.len()).collect::<Vec<_>>());
 }
 
-async fn once_in(sandbox: &Sandbox, state: &str) -> Value {
-    eventually(&format!("it is {state}"), async || Some(sandbox.record().await).filter(|it| it["state"] == state)).await
-}
-
 async fn quota_path(api: &Api) -> String {
     format!("/v1/teams/{}/quota", api.get("/v1/me").await.json(200)["team_id"].as_str().unwrap())
 }

@@ -51,12 +51,6 @@ async fn upload(api: &Api, bytes: Vec<u8>) -> Value {
     Reply::to(api.request(Method::POST, "/v1/uploads").body(bytes)).await.json(201)["digest"].clone()
 }
 
-async fn another_team(stack: &Stack) -> Api {
-    let team = stack.api.post("/v1/teams", json!({"name": "other"})).await.json(201);
-    let key = stack.api.post("/v1/api-keys", json!({"team_id": team["id"], "role": "admin"})).await.json(201);
-    stack.api.using(key["api_key"].as_str())
-}
-
 #[track_caller]
 fn mentions(text: &Value, part: &str) {
     assert!(text.as_str().unwrap_or_default().contains(part), "{part:?} is not in {text}");
@@ -129,7 +123,7 @@ async fn versions_are_built_step_by_step_cached_reused_and_private() {
     assert_eq!(api.post("/v1/templates", broken).await.json(202)["version"], 4);
     assert_eq!(api.get("/v1/templates/app").await.json(200)["version"], 1);
 
-    let other = another_team(&stack).await;
+    let other = stack.api.neighbour().await;
     assert_eq!(other.items("/v1/templates").await.len(), 0);
     for name in [&first["id"], &json!("app@1")] {
         other.post("/v1/sandboxes", json!({"template": name})).await.problem(404, "template_not_found");

@@ -39,13 +39,6 @@ pub fn cli(stack: &Stack, args: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The admin of a second team in the same tenant.
-pub async fn neighbour(api: &Api) -> Api {
-    let team = api.post("/v1/teams", json!({"name": "neighbour"})).await.json(201);
-    let key = api.post("/v1/api-keys", json!({"team_id": team["id"], "role": "admin"})).await.json(201);
-    api.using(key["api_key"].as_str())
-}
-
 #[tokio::test]
 async fn a_volume_is_shared_outlives_its_sandboxes_and_is_never_left_through_a_link() {
     let mut stack = Stack::start().await;
@@ -63,7 +56,7 @@ async fn a_volume_is_shared_outlives_its_sandboxes_and_is_never_left_through_a_l
     let volume = Volume { route: format!("/v1/volumes/{id}"), id };
     let data = data_dir(&stack, &volume).await;
 
-    let other_team = neighbour(&api).await;
+    let other_team = api.neighbour().await;
     other_team.get(&volume.route).await.problem(404, "not_found");
     for name in ["work", &volume.id] {
         other_team.post("/v1/sandboxes", mounting(json!([{"volume": name}]))).await.problem(404, "not_found");

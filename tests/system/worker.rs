@@ -3,18 +3,9 @@
 use std::{fs, os::unix::process::ExitStatusExt, process::Command};
 
 use nix::sys::signal::{Signal, kill};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{Process, Sandbox, Split, cgroup, eventually, traces_of, until};
-
-async fn worker_id(split: &Split) -> String {
-    split.operator.items("/v1/workers").await[0]["id"].as_str().unwrap().to_owned()
-}
-
-async fn in_background(sandbox: &Sandbox, command: &str) -> String {
-    let exec: Value = sandbox.exec(json!({"command": command, "background": true})).await;
-    format!("/execs/{}", exec["id"].as_str().unwrap())
-}
+use crate::harness::{Process, Split, cgroup, eventually, traces_of, until};
 
 #[tokio::test]
 async fn a_killed_worker_adopts_the_living_and_reports_the_dead() {
@@ -22,8 +13,8 @@ async fn a_killed_worker_adopts_the_living_and_reports_the_dead() {
     let request = json!({"manifest": {"env": {"KEPT": "yes"}, "files": [{"path": "note", "content": "first"}]}});
     let busy = split.api.sandbox(request.clone()).await;
     let (idle, doomed) = (split.api.sandbox(request).await, split.api.sandbox(json!({})).await);
-    let job = in_background(&busy, "echo before; until [ -e go ]; do sleep 0.05; done; echo after; exit 7").await;
-    in_background(&doomed, "sleep 600").await;
+    let job = busy.in_background("echo before; until [ -e go ]; do sleep 0.05; done; echo after; exit 7").await;
+    doomed.in_background("sleep 600").await;
     idle.sh("printf second >note").await;
     until("the idle sandbox is frozen", async || cgroup::is_frozen(&idle.id)).await;
     let cpu_time = || cgroup::read(&idle.id, &["cpuacct.usage", "cpu.stat"]);
@@ -50,7 +41,7 @@ async fn a_killed_worker_adopts_the_living_and_reports_the_dead() {
     assert_eq!(busy.relayed.get("/files?path=note").await.bytes(200), "first");
     assert_eq!(busy.record().await["data_url"], busy.created["data_url"]);
 
-    let worker = worker_id(&split).await;
+    let worker = split.worker_id().await;
     assert!(split.worker.terminate().success());
     assert_eq!(traces_of(&worker), [""; 0]);
     assert_eq!(busy.stopped().await["stop_reason"], "drained");
@@ -59,7 +50,7 @@ async fn a_killed_worker_adopts_the_living_and_reports_the_dead() {
 #[tokio::test]
 async fn a_restarted_worker_removes_its_own_orphans_and_no_other_workers() {
     let mut split = Split::start(&[], &[]).await;
-    let (worker, unrecorded) = (worker_id(&split).await, split.api.sandbox(json!({})).await);
+    let (worker, unrecorded) = (split.worker_id().await, split.api.sandbox(json!({})).await);
     split.worker.kill();
     fs::remove_dir_all(split.worker_dir().join("sandboxes").join(&unrecorded.id)).unwrap();
 
@@ -102,7 +93,7 @@ async fn direct_calls_work_without_a_server_even_across_a_worker_restart() {
 async fn a_lapsed_lease_freezes_work_and_a_renewal_thaws_it() {
     let mut split = Split::start(&["--lease-seconds", "5"], &[]).await;
     let sandbox = split.api.sandbox(json!({})).await;
-    let job = in_background(&sandbox, "sleep 600").await;
+    let job = sandbox.in_background("sleep 600").await;
 
     split.server.kill();
     until("the sandbox is frozen", async || cgroup::is_frozen(&sandbox.id)).await;

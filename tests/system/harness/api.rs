@@ -91,6 +91,13 @@ impl Api {
         self.put(&format!("/v1/teams/{team}/policy"), policy).await.bytes(200);
     }
 
+    /// The admin of a second team in the same tenant.
+    pub async fn neighbour(&self) -> Self {
+        let team = self.post("/v1/teams", json!({"name": "neighbour"})).await.json(201);
+        let key = self.post("/v1/api-keys", json!({"team_id": team["id"], "role": "admin"})).await.json(201);
+        self.using(key["api_key"].as_str())
+    }
+
     pub async fn pool_holds(&self, ready: u64) {
         until("the pool is full", async || self.items("/v1/pools").await[0]["ready"] == ready).await;
     }
@@ -167,14 +174,24 @@ impl Sandbox {
         exec["stdout"].as_str().unwrap().to_owned()
     }
 
+    /// Starts a shell command, and gives its exec's route.
+    pub async fn in_background(&self, command: &str) -> String {
+        let exec = self.exec(json!({"command": command, "background": true})).await;
+        format!("/execs/{}", exec["id"].as_str().unwrap())
+    }
+
     /// The sandbox as the server has it now.
     pub async fn record(&self) -> Value {
         self.relayed.get("").await.json(200)
     }
 
-    /// Waits until it has stopped, and gives its record.
+    /// Waits until it is in `state`, and gives its record.
+    pub async fn once_in(&self, state: &str) -> Value {
+        let what = format!("the sandbox is {state}");
+        eventually(&what, async || Some(self.record().await).filter(|it| it["state"] == state)).await
+    }
+
     pub async fn stopped(&self) -> Value {
-        eventually("the sandbox has stopped", async || Some(self.record().await).filter(|it| it["state"] == "stopped"))
-            .await
+        self.once_in("stopped").await
     }
 }

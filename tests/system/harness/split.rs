@@ -45,6 +45,11 @@ impl Split {
         .await;
     }
 
+    /// The first worker's id.
+    pub async fn worker_id(&self) -> String {
+        self.operator.items("/v1/workers").await[0]["id"].as_str().unwrap().to_owned()
+    }
+
     /// The first worker's state directory.
     pub fn worker_dir(&self) -> PathBuf {
         self.services.home.path().join("worker")

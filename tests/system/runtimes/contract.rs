@@ -21,12 +21,6 @@ pub async fn as_root(sandbox: &Sandbox, command: &str) -> String {
     exec["stdout"].as_str().unwrap().to_owned()
 }
 
-/// Gives the exec's route.
-pub async fn in_background(sandbox: &Sandbox, command: &str) -> String {
-    let exec = sandbox.exec(json!({"command": command, "background": true})).await;
-    format!("/execs/{}", exec["id"].as_str().unwrap())
-}
-
 pub async fn until_written(sandbox: &Sandbox, path: &str) {
     until(path, async || sandbox.direct.get(&format!("/files/stat?path={path}")).await.status == 200).await;
 }
@@ -44,7 +38,7 @@ pub async fn commands_and_files(sandbox: &Sandbox) {
     sandbox.direct.put_bytes("/files?path=big", content.clone()).await.json(200);
     assert!(sandbox.relayed.get("/files?path=big").await.bytes(200) == content);
 
-    let job = in_background(sandbox, "(setsid sh -c 'touch detached; exec sleep 601' &); sleep 600").await;
+    let job = sandbox.in_background("(setsid sh -c 'touch detached; exec sleep 601' &); sleep 600").await;
     until_written(sandbox, "detached").await;
     sandbox.direct.post(&format!("{job}/cancel"), json!({})).await.json(200);
     assert_eq!(sandbox.sh("pgrep -cx sleep || true").await, "0\n", "a cancel reaches what has detached");
@@ -65,7 +59,7 @@ pub async fn egress_and_ports(sandbox: &Sandbox) {
 
     // The lookup makes the agent listen for that name, which must not cost a server its usual port.
     let server =
-        in_background(sandbox, "getent hosts api.test; echo served >page; exec python3 -m http.server 8080").await;
+        sandbox.in_background("getent hosts api.test; echo served >page; exec python3 -m http.server 8080").await;
     until("the port answers", async || sandbox.direct.answers("/ports/8080/page").await).await;
     assert_eq!(sandbox.relayed.get("/ports/8080/page").await.bytes(200), "served\n");
     sandbox.direct.post(&format!("{server}/cancel"), json!({})).await.json(200);
@@ -129,10 +123,10 @@ pub async fn attachments(rig: &Rig) {
 
 pub async fn adoption(rig: &mut Rig) {
     // containerd is about to be killed, which in the middle of a removal could leave its shim behind.
-    until_no_trace(&format!("{}-sbx", rig.worker_id().await)).await;
+    until_no_trace(&format!("{}-sbx", rig.split.worker_id().await)).await;
     let (busy, idle, doomed) = tokio::join!(rig.sandbox(json!({})), rig.sandbox(json!({})), rig.sandbox(json!({})));
-    let job = in_background(&busy, "echo before; until [ -e go ]; do sleep 0.05; done; echo after; exit 7").await;
-    in_background(&doomed, "sleep 600").await;
+    let job = busy.in_background("echo before; until [ -e go ]; do sleep 0.05; done; echo after; exit 7").await;
+    doomed.in_background("sleep 600").await;
     idle.sh("echo kept >note").await;
     until("the idle sandbox is frozen", async || cgroup::is_frozen(&idle.id)).await;
 

@@ -4,15 +4,12 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::{
-    Rig,
-    contract::{in_background, until_written},
-};
+use super::{Rig, contract::until_written};
 use crate::harness::{cgroup, until};
 
 pub async fn memory(rig: &Rig) {
     let sandbox = rig.sandbox(json!({"resources": {"memory_mib": 256}})).await;
-    let bystander = in_background(&sandbox, "sleep 600").await;
+    let bystander = sandbox.in_background("sleep 600").await;
     let hog =
         sandbox.exec(json!({"argv": ["python3", "-c", "import time; b = b'x' * (400 << 20); time.sleep(60)"]})).await;
     assert_eq!(hog["signal"], 9, "{hog}");
@@ -63,7 +60,7 @@ pub async fn cpu_is_limited_and_metered(rig: &Rig) {
         }
     };
     let (started, before) = (Instant::now(), cpu_seconds());
-    in_background(&sandbox, "while :; do :; done & while :; do :; done").await;
+    sandbox.in_background("while :; do :; done & while :; do :; done").await;
     until("it has used its CPU", async || cpu_seconds() - before > 0.5).await;
     let cpus = (cpu_seconds() - before) / started.elapsed().as_secs_f64();
     assert!(cpus < 0.35, "it used {cpus} CPUs");

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::json;
 use sqlx::Executor;
 
-use super::{audited, cli, once_in, sh};
+use super::{audited, cli, sh};
 use crate::harness::{Sandbox, Stack, until};
 
 #[tokio::test]
@@ -17,7 +17,7 @@ async fn work_is_spared_and_forty_woken_at_once_are_all_answered() {
     let pauses_of_busy = format!("/v1/audit?sandbox_id={}&kind=sandbox.paused", busy.id);
     let source = stack.sandbox(request).await;
     sh(&source, "echo -n kept >note").await;
-    assert_eq!(once_in(&source, "paused").await["pause_reason"], "idle");
+    assert_eq!(source.once_in("paused").await["pause_reason"], "idle");
     let paused_before_its_work = api.items(&pauses_of_busy).await.len();
 
     let made = source.relayed.post("/fork", json!({"count": 40})).await;
@@ -25,7 +25,7 @@ async fn work_is_spared_and_forty_woken_at_once_are_all_answered() {
     let made = made.json(made.status);
     let forks: Vec<_> = made["items"].as_array().unwrap().iter().map(|it| Sandbox::new(api, it.clone())).collect();
     for fork in &forks {
-        once_in(fork, "paused").await;
+        fork.once_in("paused").await;
     }
     assert_eq!(join_all(forks.iter().map(|fork| sh(fork, "cat note"))).await, ["kept"; 40]);
     join_all(forks.iter().map(|fork| fork.relayed.delete(""))).await;
@@ -40,7 +40,7 @@ async fn work_is_spared_and_forty_woken_at_once_are_all_answered() {
     join_all((0..8).map(|_| call())).await.iter().for_each(|reply| drop(reply.json(200)));
     audited(api, &source.id, "sandbox.resumed", before + 1).await;
 
-    once_in(&source, "paused").await;
+    source.once_in("paused").await;
     assert_eq!(cli(&stack, &["exec", &source.id, "-c", "wc -l <calls"]).await, "8");
 
     until("it sleeps again", async || source.record().await["state"] == "paused").await;

@@ -6,14 +6,14 @@ use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::json;
 
-use super::{COUNTER, assert_counts_on, once_in, small, snapshots_folder};
+use super::{COUNTER, assert_counts_on, small, snapshots_folder};
 use crate::harness::{Process, Sandbox, Split, traces_of, until};
 
 /// Kills the server in the middle of a pause or a resume, which the stopped worker holds up.
 async fn interrupt(split: &mut Split, sandbox: &Sandbox, path: &str, under_way: &str) {
     split.worker.signal(Signal::SIGSTOP);
     tokio::spawn(sandbox.relayed.request(Method::POST, path).send());
-    once_in(sandbox, under_way).await;
+    sandbox.once_in(under_way).await;
     split.server.kill();
     split.worker.signal(Signal::SIGCONT);
     split.server.start();
@@ -27,9 +27,9 @@ async fn a_sandbox_survives_a_killed_server_and_the_end_of_its_worker() {
     sandbox.sh(COUNTER).await;
 
     interrupt(&mut split, &sandbox, "/pause", "pausing").await;
-    once_in(&sandbox, "paused").await;
+    sandbox.once_in("paused").await;
     interrupt(&mut split, &sandbox, "/resume", "resuming").await;
-    once_in(&sandbox, "running").await;
+    sandbox.once_in("running").await;
     assert_counts_on(&sandbox).await;
 
     // Of two workers, it returns to the one that has its snapshot cached, though that one is fuller.
@@ -44,9 +44,9 @@ async fn a_sandbox_survives_a_killed_server_and_the_end_of_its_worker() {
     // A release wins over a pause that is under way.
     split.worker.signal(Signal::SIGSTOP);
     let pause = tokio::spawn(neighbour.relayed.request(Method::POST, "/pause").send());
-    once_in(&neighbour, "pausing").await;
+    neighbour.once_in("pausing").await;
     let release = tokio::spawn(neighbour.relayed.request(Method::DELETE, "").send());
-    once_in(&neighbour, "stopping").await;
+    neighbour.once_in("stopping").await;
     split.worker.signal(Signal::SIGCONT);
     assert_eq!(pause.await.unwrap().unwrap().status(), 409);
     assert_eq!(release.await.unwrap().unwrap().status(), 204);

@@ -9,8 +9,7 @@ use sqlx::{
 };
 
 use super::{
-    COUNTER, assert_counts_on, audited, cli, once_in, quota_path, sh, small, snapshots_folder, stored_objects,
-    until_collected,
+    COUNTER, assert_counts_on, audited, cli, quota_path, sh, small, snapshots_folder, stored_objects, until_collected,
 };
 use crate::harness::{Stack, traces_of, until};
 
@@ -84,7 +83,7 @@ async fn a_paused_sandbox_holds_no_quota_and_resumes_as_it_was() {
 
     // A TTL may end in a pause, and a pause ends with its retention.
     let napper = stack.sandbox(small(json!({"ttl_seconds": 0.5, "on_expiry": "pause"}))).await;
-    assert_eq!(once_in(&napper, "paused").await["pause_reason"], "expired");
+    assert_eq!(napper.once_in("paused").await["pause_reason"], "expired");
     napper.relayed.get("/execs").await.problem(409, "sandbox_paused");
     napper.relayed.patch("", json!({"ttl_seconds": 600})).await.json(200);
     napper.relayed.post("/resume", json!({})).await.json(200);

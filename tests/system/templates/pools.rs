@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{another_team, build, stack_with, upload};
+use super::{build, stack_with, upload};
 use crate::{
     harness::{Api, until},
     images::rig::TestImage,
@@ -19,7 +19,7 @@ pub async fn holds(api: &Api, pool: &Value, ready: u32) {
 #[tokio::test]
 async fn a_pool_follows_its_template_and_serves_only_its_team() {
     let stack = stack_with(Vec::new()).await;
-    let (api, other) = (&stack.api, &another_team(&stack).await);
+    let (api, other) = (&stack.api, &stack.api.neighbour().await);
     let image = TestImage::with_shell().config(json!({"Env": ["FLAVOUR=mint"], "WorkingDir": "/srv/new"}));
     let bytes = image.archive("docker-archive");
     let archive = upload(api, bytes.clone()).await;
