@@ -57,7 +57,8 @@ def errors(output: Path) -> None:
     lines = [header(source), '"""What the SDK raises. Each problem code of the API has a subclass of `APIError`."""']
     lines += [f"from ._errors import {name} as {name}" for name in bases]
     for name, code, status in re.findall(r'(\w+) = "(\w+)" (\d{3}),', (REPO / source).read_text()):
-        base = "NotFound" if code.endswith("_not_found") else "APIError"
+        family = {"404": "NotFound", "429": "TooManyRequests"}.get(status, "APIError")
+        base = {"not_found": "APIError", "token_expired": "Unauthenticated"}.get(code, family)
         lines.append(f'class {name}({base}):\n    status, code = {status}, "{code}"')
     output.write_text("\n".join(lines))
 

@@ -10,6 +10,8 @@ def test_finding_changing_and_releasing(stack):
             with Sandbox.connect(key) as same:
                 assert same.run("echo $A").stdout == "hush\n"
         assert [found.id for found in Sandbox.list(labels={"test": "find"})] == [box.id]
+        assert [found.id for found in Sandbox.list(name="found", state=["paused", "running"])] == [box.id]
+        assert not list(Sandbox.list(name="other"))
         assert box.update(budget={"cost_usd": 2}).budget.cost_usd == 2
         with pytest.raises(errors.NameTaken) as taken:
             Sandbox.create(name="found")
@@ -22,6 +24,32 @@ def test_finding_changing_and_releasing(stack):
     assert not list(Sandbox.list(labels={"test": "find"}))
     with pytest.raises(errors.NotFound):
         Sandbox.connect("never-made")
+
+
+@pytest.mark.parametrize("sealed", [False, True])
+def test_a_command_with_the_callers_key_runs_once(sealed: bool) -> None:
+    with Sandbox.create(sealed=sealed) as box:
+        first, again = (box.run("echo x >>runs", idempotency_key="once") for _ in range(2))
+        assert (again.id, box.files.read("runs")) == (first.id, b"x\n")
+        with pytest.raises(errors.IdempotencyConflict):
+            box.run("true", idempotency_key="once")
+        with pytest.raises(ValueError, match="idempotency_key"):
+            box.run("cat", stdin=b"bytes", idempotency_key="other")
+
+
+def test_a_create_with_the_callers_key_is_made_once() -> None:
+    with Sandbox.create(idempotency_key="once") as box:
+        assert Sandbox.create(idempotency_key="once").id == box.id
+        assert box.snapshot(idempotency_key="once").id == box.snapshot(idempotency_key="once").id
+        [fork] = box.fork(idempotency_key="once")
+        with fork:
+            box.fork(idempotency_key="once")
+            assert [found.id for found in Sandbox.list(forked_from=box.id)] == [fork.id]
+    task, again = (Task.create(steps=[{"command": "true"}], idempotency_key="once") for _ in range(2))
+    assert again.id == task.id
+    assert task.wait().sandbox_ids == [found.id for found in Sandbox.list(task_id=task.id, state=None)]
+    assert task.id in [found.id for found in Task.list(state=["failed", "succeeded"])]
+    assert not list(Task.list(trigger_id="trg" + "0" * 26))
 
 
 def test_pause_snapshot_and_fork():

@@ -41,6 +41,22 @@ def test_an_unknown_code_is_a_plain_api_error():
 
 
 @pytest.mark.parametrize(
+    ("status", "code", "family"),
+    [
+        (401, "token_expired", errors.Unauthenticated),
+        (404, "file_not_found", errors.NotFound),
+        (429, "quota_exceeded", errors.TooManyRequests),
+        (429, "from_the_future", errors.TooManyRequests),
+        (500, "internal", errors.Internal),
+    ],
+)
+def test_a_refusal_is_caught_by_its_family(status: int, code: str, family: type[errors.APIError]) -> None:
+    error = from_problem(Problem(status=status, code=code, detail="short"))
+    assert isinstance(error, family)
+    assert error.code == code
+
+
+@pytest.mark.parametrize(
     ("worker", "server", "is_used"),
     [
         ("http://127.0.0.1:2", "http://localhost:1", True),

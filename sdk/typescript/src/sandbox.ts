@@ -71,7 +71,7 @@ export class Sandbox implements AsyncDisposable {
     return box;
   }
 
-  /** The sandbox with this id, else the one that has this name. */
+  /** The sandbox with this id, else the one that has this name, else the last that had it. */
   static async connect(idOrName: string, { client, signal }: WithClient = {}): Promise<Sandbox> {
     const server = serverOf(client);
     const get = (id: string) =>
@@ -80,10 +80,13 @@ export class Sandbox implements AsyncDisposable {
       return new Sandbox(server, await get(idOrName));
     } catch (error) {
       if (!hasCode(error, "not_found")) throw error;
-      const [named] = await Sandbox.list({ client, signal, name: idOrName });
-      if (!named) throw error;
-      // Lists carry no tokens.
-      return new Sandbox(server, await get(named.id));
+      for (const state of [UNSTOPPED.join(","), undefined]) {
+        const call: Call = { method: "GET", path: "/v1/sandboxes", query: { name: idOrName, state, limit: 1 }, signal };
+        const [named] = (await server.send(call, json<{ items: Reply[] }>)).items;
+        // Lists carry no tokens.
+        if (named) return new Sandbox(server, await get(named.id));
+      }
+      throw error;
     }
   }
 

@@ -25,14 +25,14 @@ export interface LogOptions extends CallOptions {
 }
 
 /** Steps that Pinfold runs to their end, whatever becomes of this process. */
-export class Task {
+export class Task<Info extends TaskSummary = TaskInfo> {
   readonly id: string;
   readonly artifacts: Artifacts;
   readonly #server: Sender;
   readonly #path: string;
-  #info: TaskInfo;
+  #info: Info | TaskInfo;
 
-  private constructor(server: Sender, info: TaskInfo) {
+  private constructor(server: Sender, info: Info) {
     this.id = info.id;
     this.#server = server;
     this.#info = info;
@@ -53,14 +53,16 @@ export class Task {
     return new Task(server, await server.send(call, json<TaskInfo>));
   }
 
-  /** Newest first, without steps. */
-  static async list({ client, signal, state, labels, ...filter }: TaskFilter = {}): Promise<TaskSummary[]> {
+  /** Newest first. Their `info` has no steps until `refresh`. */
+  static async list({ client, signal, state, labels, ...filter }: TaskFilter = {}): Promise<Task<TaskSummary>[]> {
+    const server = serverOf(client);
     const query = { ...filter, state: state && [state].flat().join(","), label: labelFilter(labels) };
-    return everyPage(serverOf(client), { method: "GET", path: "/v1/tasks", query, signal });
+    const summaries = await everyPage<TaskSummary>(server, { method: "GET", path: "/v1/tasks", query, signal });
+    return summaries.map((summary) => new Task(server, summary));
   }
 
   /** The task as this object last saw it. */
-  get info(): TaskInfo {
+  get info(): Info | TaskInfo {
     return this.#info;
   }
 

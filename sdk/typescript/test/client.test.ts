@@ -71,16 +71,18 @@ test("trace context is passed on, and no credential is shown", async (t) => {
   for (const credential of credentials) assert.ok(!text.includes(credential));
 });
 
-test("every class of refusal is named after a code of the server, and a new code is an ApiError", async (t) => {
+test("each code of the server has a class of its name, and a new code is an ApiError", async (t) => {
   const contract = readFileSync("../../contract/src/problem.rs", "utf8");
   const proxy = await Proxy.start(t);
   const client = proxy.client({ retrySeconds: 0 });
   const expected = new Map<unknown, string>([[ApiError, "from_the_future"]]);
   for (const [name, type] of Object.entries(pinfold)) {
-    if (typeof type !== "function" || !(type.prototype instanceof ApiError) || name === "RateLimitError") continue;
+    if (typeof type !== "function" || !(type.prototype instanceof ApiError) || name === "TooManyRequestsError")
+      continue;
     const code = new RegExp(` ${name.replace(/Error$/, "")} = "(\\w+)"`).exec(contract)?.[1];
     expected.set(type, code ?? assert.fail(`${name} has no code`));
   }
+  assert.equal(expected.size - 1, contract.match(/ = "\w+" \d{3},/g)?.length);
   for (const [type, code] of expected) {
     proxy.meddle = () => ({ problem: { status: 409, code } });
     assert.equal((await thrown(ApiError, Sandbox.list({ client }))).constructor, type);

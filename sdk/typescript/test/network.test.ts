@@ -4,7 +4,14 @@ import { createServer, type AddressInfo, connect } from "node:net";
 import { Readable } from "node:stream";
 import { after, test, type TestContext } from "node:test";
 
-import { QuotaExceededError, RateLimitError, Sandbox, type Schemas, TransportError, UnreachableError } from "pinfold";
+import {
+  QuotaExceededError,
+  TooManyRequestsError,
+  Sandbox,
+  type Schemas,
+  TransportError,
+  UnreachableError,
+} from "pinfold";
 import { Agent, getGlobalDispatcher, setGlobalDispatcher } from "undici";
 
 import { Proxy } from "./support/proxy.js";
@@ -108,7 +115,7 @@ test("a create waits for room in a quota under one idempotency key, but not for 
     QuotaExceededError,
     Sandbox.create({ client: proxy.client({ apiKey, retrySeconds: 1.5 }) }),
   );
-  assert.deepEqual([refusal instanceof RateLimitError, refusal.retryAfterSeconds], [true, 1]);
+  assert.deepEqual([refusal instanceof TooManyRequestsError, refusal.retryAfterSeconds], [true, 1]);
 
   proxy.seen.length = 0;
   proxy.meddle = () => undefined;

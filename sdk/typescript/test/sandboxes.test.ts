@@ -36,7 +36,8 @@ test("a sandbox is found by id, name and label, and is released with its scope",
   assert.equal((await thrown(SandboxNotRunningError, again.run("true"))).problem.stop_reason, "released");
   assert.equal((await again.refresh()).stop_reason, "released");
   await again.release();
-  await thrown(NotFoundError, Sandbox.connect("named"));
+  assert.equal((await Sandbox.connect("named")).id, again.id);
+  assert.ok((await thrown(NotFoundError, Sandbox.connect("never-made"))).requestId);
 });
 
 test("a pause, a fork and a snapshot keep files and processes", async () => {

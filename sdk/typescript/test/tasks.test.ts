@@ -22,10 +22,12 @@ test("a task's log survives cuts, and its artifacts outlive it", async (t) => {
   assert.equal((await collect(again.logs({ follow: false }))).join(""), log);
   assert.equal((await again.artifacts.download(to)).files, 1);
   assert.ok(log.includes(readFileSync(join(to, "out/numbers"), "utf8")));
+  const listed = await Task.list({ name: "counting", state: "failed" });
   assert.deepEqual(
-    (await Task.list({ name: "counting", state: "failed" })).map(({ id }) => id),
+    listed.map(({ info }) => info.id),
     [task.id],
   );
+  assert.deepEqual((await listed[0]?.refresh())?.steps, again.info.steps);
 });
 
 test("a task is cancelled in mid-step", async () => {

@@ -89,11 +89,18 @@ class APIError(PinfoldError):
         self.detail = detail
 
     def __init_subclass__(cls) -> None:
-        _BY_CODE.setdefault(cls.code, cls)
+        if "code" in vars(cls):
+            _BY_CODE.setdefault(cls.code, cls)
 
 
-def from_code(code: str, detail: str) -> APIError:
-    error = _BY_CODE.get(code, APIError)(detail)
+class TooManyRequests(APIError):
+    """Any 429 that outlasted the client's `retry_seconds`."""
+
+    status = 429
+
+
+def from_code(code: str, detail: str, fallback: type[APIError] = APIError) -> APIError:
+    error = _BY_CODE.get(code, fallback)(detail)
     error.code = code
     return error
 
@@ -101,7 +108,8 @@ def from_code(code: str, detail: str) -> APIError:
 def from_problem(problem: Problem) -> APIError:
     # A worker says `sandbox_moved` also of a sandbox that it saw stop.
     has_stopped = problem.code == "sandbox_moved" and problem.stop_reason is not None
-    error = from_code("sandbox_not_running" if has_stopped else problem.code, problem.detail)
+    fallback = TooManyRequests if problem.status == TooManyRequests.status else APIError
+    error = from_code("sandbox_not_running" if has_stopped else problem.code, problem.detail, fallback)
     for name in ("status", "field", "existing_id", "stop_reason", "next_offset", "resets_at"):
         setattr(error, name, getattr(problem, name))
     return error

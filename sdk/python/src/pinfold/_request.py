@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any, Generic, TypeVar
@@ -72,10 +72,10 @@ def with_json(method: str, path: str, body: Mapping[str, Any], **options: Any) -
     return Request(method, path, body=content, headers={"content-type": "application/json"}, **options)
 
 
-def creation(path: str, body: Mapping[str, Any], **options: Any) -> Request:
+def creation(path: str, body: Mapping[str, Any], idempotency_key: str | None, **options: Any) -> Request:
     """A POST whose idempotency key makes it safe to send again."""
     request = with_json("POST", path, body, **options)
-    request.headers["idempotency-key"] = secrets.token_hex(16)
+    request.headers["idempotency-key"] = secrets.token_hex(16) if idempotency_key is None else idempotency_key
     return request
 
 
@@ -96,6 +96,10 @@ def segment(name: str) -> str:
 
 def label_filter(labels: Mapping[str, str] | None) -> list[str]:
     return [f"{key}={value}" for key, value in (labels or {}).items()]
+
+
+def state_filter(state: str | Sequence[str] | None) -> str | None:
+    return state if state is None or isinstance(state, str) else ",".join(state)
 
 
 def octal(mode: int | None) -> str | None:

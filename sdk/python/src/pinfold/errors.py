@@ -8,6 +8,7 @@ from ._errors import ConfigurationError as ConfigurationError
 from ._errors import PinfoldError as PinfoldError
 from ._errors import SealError as SealError
 from ._errors import TimedOut as TimedOut
+from ._errors import TooManyRequests as TooManyRequests
 from ._errors import TransferFailed as TransferFailed
 from ._errors import TransportError as TransportError
 from ._errors import UnexpectedReply as UnexpectedReply
@@ -22,7 +23,7 @@ class Unauthenticated(APIError):
     status, code = 401, "unauthenticated"
 
 
-class TokenExpired(APIError):
+class TokenExpired(Unauthenticated):
     status, code = 401, "token_expired"
 
 
@@ -206,23 +207,23 @@ class GpuUnavailable(APIError):
     status, code = 422, "gpu_unavailable"
 
 
-class RateLimited(APIError):
+class RateLimited(TooManyRequests):
     status, code = 429, "rate_limited"
 
 
-class QuotaExceeded(APIError):
+class QuotaExceeded(TooManyRequests):
     status, code = 429, "quota_exceeded"
 
 
-class CapacityExhausted(APIError):
+class CapacityExhausted(TooManyRequests):
     status, code = 429, "capacity_exhausted"
 
 
-class TooManyCalls(APIError):
+class TooManyCalls(TooManyRequests):
     status, code = 429, "too_many_calls"
 
 
-class ProcessLimit(APIError):
+class ProcessLimit(TooManyRequests):
     status, code = 429, "process_limit"
 
 

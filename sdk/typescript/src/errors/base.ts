@@ -50,13 +50,16 @@ export class ApiError extends PinfoldError {
   readonly code: string;
   readonly problem: Problem;
   readonly retryAfterSeconds: number | undefined;
+  /** Finds the request in the server's log. */
+  readonly requestId: string | undefined;
 
-  constructor(problem: Problem, retryAfterSeconds?: number) {
+  constructor(problem: Problem, retryAfterSeconds?: number, requestId?: string) {
     super(problem.detail);
     this.status = problem.status;
     this.code = problem.code;
     this.problem = problem;
     this.retryAfterSeconds = retryAfterSeconds;
+    this.requestId = requestId;
   }
 }
 

@@ -1,11 +1,13 @@
 import { ApiError } from "./base.js";
 
 /** Any 429 that outlasted the client's `retrySeconds`. */
-export class RateLimitError extends ApiError {}
+export class TooManyRequestsError extends ApiError {}
 
 export class MalformedRequestError extends ApiError {}
 export class UnauthenticatedError extends ApiError {}
 export class TokenExpiredError extends UnauthenticatedError {}
+export class BadSignatureError extends ApiError {}
+export class LinkExpiredError extends ApiError {}
 export class BudgetExceededError extends ApiError {}
 export class BreakerOpenError extends ApiError {}
 export class ProgramNotAllowedError extends ApiError {}
@@ -16,25 +18,31 @@ export class NotFoundError extends ApiError {}
 export class ExecNotFoundError extends NotFoundError {}
 export class FileNotFoundError extends NotFoundError {}
 export class TemplateNotFoundError extends NotFoundError {}
+export class MethodNotAllowedError extends ApiError {}
 export class RequestTimeoutError extends ApiError {}
 export class IdempotencyConflictError extends ApiError {}
 export class NameTakenError extends ApiError {}
+export class LastAdminKeyError extends ApiError {}
+export class ApprovalClosedError extends ApiError {}
 export class LimitReachedError extends ApiError {}
 export class SandboxNotRunningError extends ApiError {}
 export class SandboxMovedError extends ApiError {}
 export class SandboxSealedError extends ApiError {}
 export class SandboxNotSealedError extends ApiError {}
 export class StdinClosedError extends ApiError {}
+export class NotATerminalError extends ApiError {}
 export class FileExistsError extends ApiError {}
 export class NotAFileError extends ApiError {}
 export class NotADirectoryError extends ApiError {}
 export class DirectoryNotEmptyError extends ApiError {}
+export class AuditLogDamagedError extends ApiError {}
 export class SandboxPausedError extends ApiError {}
 export class SnapshotIncompatibleError extends ApiError {}
 export class NoMemorySnapshotsError extends ApiError {}
 export class NoInterpreterError extends ApiError {}
 export class NotReadyError extends ApiError {}
 export class InUseError extends ApiError {}
+export class VersionConflictError extends ApiError {}
 export class OutputDiscardedError extends ApiError {}
 export class BodyTooLargeError extends ApiError {}
 export class DiskFullError extends ApiError {}
@@ -43,14 +51,15 @@ export class InvalidArchiveError extends ApiError {}
 export class InvalidImageError extends ApiError {}
 export class RuntimeUnavailableError extends ApiError {}
 export class GpuUnavailableError extends ApiError {}
-export class RateLimitedError extends RateLimitError {}
-export class QuotaExceededError extends RateLimitError {}
-export class CapacityExhaustedError extends RateLimitError {}
-export class TooManyCallsError extends RateLimitError {}
-export class ProcessLimitError extends RateLimitError {}
+export class RateLimitedError extends TooManyRequestsError {}
+export class QuotaExceededError extends TooManyRequestsError {}
+export class CapacityExhaustedError extends TooManyRequestsError {}
+export class TooManyCallsError extends TooManyRequestsError {}
+export class ProcessLimitError extends TooManyRequestsError {}
 export class InternalError extends ApiError {}
 export class StartFailedError extends ApiError {}
 export class SnapshotFailedError extends ApiError {}
+export class PortUnreachableError extends ApiError {}
 export class SandboxUnresponsiveError extends ApiError {}
 export class UnavailableError extends ApiError {}
 export class AuditSpoolFullError extends ApiError {}

@@ -103,5 +103,5 @@ async function refusal(response: Response, target: Target): Promise<Error> {
   }
   const retryAfter = Number(response.headers.get("retry-after") ?? NaN);
   const whole = { ...problem, status: response.status, code: problem.code, detail: problem.detail };
-  return apiError(whole, retryAfter >= 0 ? retryAfter : undefined);
+  return apiError(whole, retryAfter >= 0 ? retryAfter : undefined, response.headers.get("x-request-id") ?? undefined);
 }

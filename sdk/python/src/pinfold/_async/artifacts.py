@@ -88,11 +88,12 @@ class AsyncArtifacts:
 
 class AsyncSandboxArtifacts(AsyncArtifacts):
     async def collect(
-        self, paths: str | Sequence[str], *, retention_seconds: float | None = None
+        self, paths: str | Sequence[str], *, retention_seconds: float | None = None, idempotency_key: str | None = None
     ) -> models.ArtifactCollection:
         """Copies files, folders and globs such as `out/**` to the object store, and waits until they are durable."""
         body = {"paths": [paths] if isinstance(paths, str) else [*paths], "retention_seconds": retention_seconds}
-        collection = await self._server.fetch(creation(f"{self._owner}/artifacts", body), models.ArtifactCollection)
+        request = creation(f"{self._owner}/artifacts", body, idempotency_key)
+        collection = await self._server.fetch(request, models.ArtifactCollection)
         while collection.state == "running":
             await runtime.sleep(_POLL_SECONDS)
             request = Request("GET", f"/v1/artifact-collections/{segment(collection.id)}")

@@ -20,8 +20,8 @@ class AsyncRestGuest:
     def __init__(self, route: AsyncRoute) -> None:
         self._route = route
 
-    async def start(self, request: params.StartExec) -> models.Exec:
-        return await self._route.fetch(creation("/execs", request, timeout=None), models.Exec)
+    async def start(self, request: params.StartExec, idempotency_key: str | None) -> models.Exec:
+        return await self._route.fetch(creation("/execs", request, idempotency_key, timeout=None), models.Exec)
 
     async def get(self, id: str, wait: bool) -> models.Exec:
         request = Request("GET", f"/execs/{segment(id)}", {"wait": wait}, timeout=None)

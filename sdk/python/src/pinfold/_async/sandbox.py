@@ -2,14 +2,14 @@
 
 import builtins
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from typing_extensions import Self, Unpack
 
 from .. import errors, models, params
-from .._request import Page, Request, creation, label_filter, segment, with_json
+from .._request import Page, Request, creation, label_filter, segment, state_filter, with_json
 from .._values import Endpoint
 from . import runtime
 from .artifacts import AsyncSandboxArtifacts
@@ -47,7 +47,12 @@ class AsyncSandbox(AsyncRunner):
 
     @classmethod
     async def create(
-        cls, *, sealed: bool = False, client: AsyncClient | None = None, **request: Unpack[params.CreateSandbox]
+        cls,
+        *,
+        sealed: bool = False,
+        idempotency_key: str | None = None,
+        client: AsyncClient | None = None,
+        **request: Unpack[params.CreateSandbox],
     ) -> Self:
         """Returns once the sandbox can run a command. The other arguments are the fields of `POST /v1/sandboxes`.
 
@@ -59,7 +64,8 @@ class AsyncSandbox(AsyncRunner):
                 raise TypeError("`sealed=True` makes its own key; leave out `client_public_key`")
             request["client_public_key"] = key.public_pem
         server = await server_of(client)
-        sandbox = cls(server, await server.fetch(creation("/v1/sandboxes", request), models.Sandbox), owned=True)
+        info = await server.fetch(creation("/v1/sandboxes", request, idempotency_key), models.Sandbox)
+        sandbox = cls(server, info, owned=True)
         try:
             await sandbox._wait_while("starting")
             if key:
@@ -90,12 +96,22 @@ class AsyncSandbox(AsyncRunner):
     async def list(
         cls,
         *,
-        state: str | None = _LIVE_STATES,
+        state: str | Sequence[str] | None = _LIVE_STATES,
+        name: str | None = None,
         labels: Mapping[str, str] | None = None,
+        task_id: str | None = None,
+        forked_from: str | None = None,
         client: AsyncClient | None = None,
     ) -> AsyncIterator[Self]:
         """Newest first. By default those that have not begun to stop; `state=None` gives all."""
-        server, query = await server_of(client), {"state": state, "label": label_filter(labels)}
+        server = await server_of(client)
+        query = {
+            "state": state_filter(state),
+            "name": name,
+            "label": label_filter(labels),
+            "task_id": task_id,
+            "forked_from": forked_from,
+        }
         async for info in server.items("/v1/sandboxes", query, Page[models.Sandbox]):
             yield cls(server, info)
 
@@ -123,9 +139,11 @@ class AsyncSandbox(AsyncRunner):
             raise errors.StartFailed(self.info.last_error or f"sandbox {self.id} is still paused")
         return self.info
 
-    async def snapshot(self, **request: Unpack[params.CreateSnapshot]) -> AsyncSnapshot:
+    async def snapshot(
+        self, *, idempotency_key: str | None = None, **request: Unpack[params.CreateSnapshot]
+    ) -> AsyncSnapshot:
         """Saves the sandbox, which keeps running."""
-        info = await self._server.fetch(creation(f"{self._path}/snapshots", request), models.Snapshot)
+        info = await self._server.fetch(creation(f"{self._path}/snapshots", request, idempotency_key), models.Snapshot)
         snapshot = AsyncSnapshot(self._server, info)
         while snapshot.info.state == "capturing":
             await runtime.sleep(_POLL_SECONDS)
@@ -134,9 +152,11 @@ class AsyncSandbox(AsyncRunner):
             raise errors.SnapshotFailed(snapshot.info.error or f"snapshot {snapshot.id} failed")
         return snapshot
 
-    async def fork(self, **request: Unpack[params.ForkSandbox]) -> builtins.list[Self]:
+    async def fork(
+        self, *, idempotency_key: str | None = None, **request: Unpack[params.ForkSandbox]
+    ) -> builtins.list[Self]:
         """Starts `count` copies, with this sandbox's memory, processes and files. Either all start or none does."""
-        reply = await self._server.fetch(creation(f"{self._path}/fork", request), models.Forks)
+        reply = await self._server.fetch(creation(f"{self._path}/fork", request, idempotency_key), models.Forks)
         forks = [type(self)(self._server, info, owned=True) for info in reply.items]
         for fork in forks:
             await fork._wait_while("starting")

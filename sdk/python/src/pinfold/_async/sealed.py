@@ -25,8 +25,8 @@ class AsyncSealedGuest:
     def __init__(self, channel: AsyncSealedChannel) -> None:
         self._channel = channel
 
-    async def start(self, request: params.StartExec) -> models.Exec:
-        return await self._exec("Start", messages.start_request(request))
+    async def start(self, request: params.StartExec, idempotency_key: str | None) -> models.Exec:
+        return await self._exec("Start", messages.start_request(request, idempotency_key))
 
     async def get(self, id: str, wait: bool) -> models.Exec:
         return await self._exec("Get", processes.GetRequest(id=id, wait=wait))

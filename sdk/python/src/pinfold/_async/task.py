@@ -2,13 +2,13 @@
 
 import codecs
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 
 from typing_extensions import Self, Unpack
 
 from .. import models, params
-from .._request import Page, Request, creation, label_filter, segment
+from .._request import Page, Request, creation, label_filter, segment, state_filter
 from ..errors import TimedOut
 from . import runtime
 from .artifacts import AsyncArtifacts
@@ -27,10 +27,16 @@ class AsyncTask:
         self.artifacts = AsyncArtifacts(server, self._path)
 
     @classmethod
-    async def create(cls, *, client: AsyncClient | None = None, **request: Unpack[params.CreateTask]) -> Self:
+    async def create(
+        cls,
+        *,
+        idempotency_key: str | None = None,
+        client: AsyncClient | None = None,
+        **request: Unpack[params.CreateTask],
+    ) -> Self:
         """Queues a task. The arguments are the fields of `POST /v1/tasks`."""
         server = await server_of(client)
-        return cls(server, await server.fetch(creation("/v1/tasks", request), models.Task))
+        return cls(server, await server.fetch(creation("/v1/tasks", request, idempotency_key), models.Task))
 
     @classmethod
     async def get(cls, id: str, *, client: AsyncClient | None = None) -> Self:
@@ -41,13 +47,15 @@ class AsyncTask:
     async def list(
         cls,
         *,
-        state: str | None = None,
+        state: str | Sequence[str] | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
+        trigger_id: str | None = None,
         client: AsyncClient | None = None,
     ) -> AsyncIterator[Self]:
-        """Newest first. `state` is one state, or several with commas between them."""
-        server, query = await server_of(client), {"state": state, "name": name, "label": label_filter(labels)}
+        """Newest first. Their `info` has no steps until `refresh`."""
+        server = await server_of(client)
+        query = {"state": state_filter(state), "name": name, "label": label_filter(labels), "trigger_id": trigger_id}
         async for info in server.items("/v1/tasks", query, Page[models.TaskSummary]):
             yield cls(server, info)
 

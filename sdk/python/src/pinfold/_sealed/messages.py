@@ -1,5 +1,7 @@
 """Between the agent's messages and the API's models, as the worker does it for a sandbox that is not sealed."""
 
+import hashlib
+import json
 import math
 import secrets
 from collections.abc import Sequence
@@ -31,15 +33,17 @@ def invalid(field: str, problem: str) -> APIError:
     return error
 
 
-def start_request(request: params.StartExec) -> processes_pb2.StartRequest:
+def start_request(request: params.StartExec, idempotency_key: str | None) -> processes_pb2.StartRequest:
     if not request.get("command") and not request.get("argv"):
         raise invalid("command", "must not be empty")
     timeout, stdin, pty = request.get("timeout_seconds"), request.get("stdin"), request.get("pty")
     if timeout is not None and not (math.isfinite(timeout) and timeout >= 0.001):
         raise invalid("timeout_seconds", "must be at least 0.001")
     size = pty if isinstance(pty, dict) else {"rows": 24, "cols": 80}
+    key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
     return processes_pb2.StartRequest(
-        id=f"exe{secrets.token_hex(13)}",
+        id=f"exe{hashlib.sha256(key.encode()).hexdigest()[:26]}",
+        fingerprint=hashlib.sha256(json.dumps(request, sort_keys=True).encode()).digest(),
         description=processes_pb2.Description(
             command=request.get("command"),
             argv=request.get("argv"),

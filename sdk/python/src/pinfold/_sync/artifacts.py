@@ -89,11 +89,12 @@ class Artifacts:
 
 class SandboxArtifacts(Artifacts):
     def collect(
-        self, paths: str | Sequence[str], *, retention_seconds: float | None = None
+        self, paths: str | Sequence[str], *, retention_seconds: float | None = None, idempotency_key: str | None = None
     ) -> models.ArtifactCollection:
         """Copies files, folders and globs such as `out/**` to the object store, and waits until they are durable."""
         body = {"paths": [paths] if isinstance(paths, str) else [*paths], "retention_seconds": retention_seconds}
-        collection = self._server.fetch(creation(f"{self._owner}/artifacts", body), models.ArtifactCollection)
+        request = creation(f"{self._owner}/artifacts", body, idempotency_key)
+        collection = self._server.fetch(request, models.ArtifactCollection)
         while collection.state == "running":
             runtime.sleep(_POLL_SECONDS)
             request = Request("GET", f"/v1/artifact-collections/{segment(collection.id)}")

@@ -21,8 +21,8 @@ class RestGuest:
     def __init__(self, route: Route) -> None:
         self._route = route
 
-    def start(self, request: params.StartExec) -> models.Exec:
-        return self._route.fetch(creation("/execs", request, timeout=None), models.Exec)
+    def start(self, request: params.StartExec, idempotency_key: str | None) -> models.Exec:
+        return self._route.fetch(creation("/execs", request, idempotency_key, timeout=None), models.Exec)
 
     def get(self, id: str, wait: bool) -> models.Exec:
         request = Request("GET", f"/execs/{segment(id)}", {"wait": wait}, timeout=None)

@@ -60,7 +60,7 @@ class Route(Caller):
                     if not (is_passing(error) or had_no_effect(error) or isinstance(error, errors.UnexpectedReply)):
                         raise
                     # A token that is refused needs only to be replaced.
-                    is_refused = isinstance(error, errors.TokenExpired | errors.Unauthenticated)
+                    is_refused = isinstance(error, errors.Unauthenticated)
                     self._refresh_at = 0.0
                     self._detour_until = 0.0 if is_refused else time.monotonic() + _DETOUR_SECONDS
                     if not request.may_follow(error):

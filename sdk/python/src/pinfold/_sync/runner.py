@@ -40,6 +40,7 @@ class Runner:
         *,
         stdin: str | bytes | None = None,
         check: bool = False,
+        idempotency_key: str | None = None,
         **options: Unpack[CommandOptions],
     ) -> models.Exec:
         """Runs a string with the shell, or a list without one, and waits for it. It runs once, whatever is retried.
@@ -47,20 +48,25 @@ class Runner:
         With `check`, anything but exit code 0 raises `CommandFailed`.
         """
         if not _is_inline(stdin):
-            return (self.start(command, stdin=stdin, **options)).wait(check=check)
-        return checked(self._guest.start(_request(command, stdin, options)), check)
+            started = self.start(command, stdin=stdin, idempotency_key=idempotency_key, **options)
+            return started.wait(check=check)
+        return checked(self._guest.start(_request(command, stdin, options), idempotency_key), check)
 
     def start(
         self,
         command: str | Sequence[str],
         *,
         stdin: str | bytes | Literal[True] | None = None,
+        idempotency_key: str | None = None,
         **options: Unpack[CommandOptions],
     ) -> Command:
         """Starts a command in the background. `stdin=True` keeps its input open for `write`."""
+        # Other input is written after the start, so a repeat would send it twice.
+        if idempotency_key is not None and stdin is not True and not _is_inline(stdin):
+            raise ValueError("with `idempotency_key`, `stdin` must be text of at most 512 KiB")
         request = _request(command, stdin, options)
         request["background"] = True
-        started = self.command((self._guest.start(request)).id)
+        started = self.command((self._guest.start(request, idempotency_key)).id)
         if isinstance(stdin, str | bytes) and not _is_inline(stdin):
             try:
                 started.write(stdin, eof=True)

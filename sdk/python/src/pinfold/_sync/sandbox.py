@@ -3,14 +3,14 @@
 
 import builtins
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from typing_extensions import Self, Unpack
 
 from .. import errors, models, params
-from .._request import Page, Request, creation, label_filter, segment, with_json
+from .._request import Page, Request, creation, label_filter, segment, state_filter, with_json
 from .._values import Endpoint
 from . import runtime
 from .artifacts import SandboxArtifacts
@@ -48,7 +48,12 @@ class Sandbox(Runner):
 
     @classmethod
     def create(
-        cls, *, sealed: bool = False, client: Client | None = None, **request: Unpack[params.CreateSandbox]
+        cls,
+        *,
+        sealed: bool = False,
+        idempotency_key: str | None = None,
+        client: Client | None = None,
+        **request: Unpack[params.CreateSandbox],
     ) -> Self:
         """Returns once the sandbox can run a command. The other arguments are the fields of `POST /v1/sandboxes`.
 
@@ -60,7 +65,8 @@ class Sandbox(Runner):
                 raise TypeError("`sealed=True` makes its own key; leave out `client_public_key`")
             request["client_public_key"] = key.public_pem
         server = server_of(client)
-        sandbox = cls(server, server.fetch(creation("/v1/sandboxes", request), models.Sandbox), owned=True)
+        info = server.fetch(creation("/v1/sandboxes", request, idempotency_key), models.Sandbox)
+        sandbox = cls(server, info, owned=True)
         try:
             sandbox._wait_while("starting")
             if key:
@@ -91,12 +97,22 @@ class Sandbox(Runner):
     def list(
         cls,
         *,
-        state: str | None = _LIVE_STATES,
+        state: str | Sequence[str] | None = _LIVE_STATES,
+        name: str | None = None,
         labels: Mapping[str, str] | None = None,
+        task_id: str | None = None,
+        forked_from: str | None = None,
         client: Client | None = None,
     ) -> Iterator[Self]:
         """Newest first. By default those that have not begun to stop; `state=None` gives all."""
-        server, query = server_of(client), {"state": state, "label": label_filter(labels)}
+        server = server_of(client)
+        query = {
+            "state": state_filter(state),
+            "name": name,
+            "label": label_filter(labels),
+            "task_id": task_id,
+            "forked_from": forked_from,
+        }
         for info in server.items("/v1/sandboxes", query, Page[models.Sandbox]):
             yield cls(server, info)
 
@@ -124,9 +140,9 @@ class Sandbox(Runner):
             raise errors.StartFailed(self.info.last_error or f"sandbox {self.id} is still paused")
         return self.info
 
-    def snapshot(self, **request: Unpack[params.CreateSnapshot]) -> Snapshot:
+    def snapshot(self, *, idempotency_key: str | None = None, **request: Unpack[params.CreateSnapshot]) -> Snapshot:
         """Saves the sandbox, which keeps running."""
-        info = self._server.fetch(creation(f"{self._path}/snapshots", request), models.Snapshot)
+        info = self._server.fetch(creation(f"{self._path}/snapshots", request, idempotency_key), models.Snapshot)
         snapshot = Snapshot(self._server, info)
         while snapshot.info.state == "capturing":
             runtime.sleep(_POLL_SECONDS)
@@ -135,9 +151,9 @@ class Sandbox(Runner):
             raise errors.SnapshotFailed(snapshot.info.error or f"snapshot {snapshot.id} failed")
         return snapshot
 
-    def fork(self, **request: Unpack[params.ForkSandbox]) -> builtins.list[Self]:
+    def fork(self, *, idempotency_key: str | None = None, **request: Unpack[params.ForkSandbox]) -> builtins.list[Self]:
         """Starts `count` copies, with this sandbox's memory, processes and files. Either all start or none does."""
-        reply = self._server.fetch(creation(f"{self._path}/fork", request), models.Forks)
+        reply = self._server.fetch(creation(f"{self._path}/fork", request, idempotency_key), models.Forks)
         forks = [type(self)(self._server, info, owned=True) for info in reply.items]
         for fork in forks:
             fork._wait_while("starting")

@@ -26,8 +26,8 @@ class SealedGuest:
     def __init__(self, channel: SealedChannel) -> None:
         self._channel = channel
 
-    def start(self, request: params.StartExec) -> models.Exec:
-        return self._exec("Start", messages.start_request(request))
+    def start(self, request: params.StartExec, idempotency_key: str | None) -> models.Exec:
+        return self._exec("Start", messages.start_request(request, idempotency_key))
 
     def get(self, id: str, wait: bool) -> models.Exec:
         return self._exec("Get", processes.GetRequest(id=id, wait=wait))

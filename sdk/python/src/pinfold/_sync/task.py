@@ -3,13 +3,13 @@
 
 import codecs
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from typing_extensions import Self, Unpack
 
 from .. import models, params
-from .._request import Page, Request, creation, label_filter, segment
+from .._request import Page, Request, creation, label_filter, segment, state_filter
 from ..errors import TimedOut
 from . import runtime
 from .artifacts import Artifacts
@@ -28,10 +28,16 @@ class Task:
         self.artifacts = Artifacts(server, self._path)
 
     @classmethod
-    def create(cls, *, client: Client | None = None, **request: Unpack[params.CreateTask]) -> Self:
+    def create(
+        cls,
+        *,
+        idempotency_key: str | None = None,
+        client: Client | None = None,
+        **request: Unpack[params.CreateTask],
+    ) -> Self:
         """Queues a task. The arguments are the fields of `POST /v1/tasks`."""
         server = server_of(client)
-        return cls(server, server.fetch(creation("/v1/tasks", request), models.Task))
+        return cls(server, server.fetch(creation("/v1/tasks", request, idempotency_key), models.Task))
 
     @classmethod
     def get(cls, id: str, *, client: Client | None = None) -> Self:
@@ -42,13 +48,15 @@ class Task:
     def list(
         cls,
         *,
-        state: str | None = None,
+        state: str | Sequence[str] | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
+        trigger_id: str | None = None,
         client: Client | None = None,
     ) -> Iterator[Self]:
-        """Newest first. `state` is one state, or several with commas between them."""
-        server, query = server_of(client), {"state": state, "name": name, "label": label_filter(labels)}
+        """Newest first. Their `info` has no steps until `refresh`."""
+        server = server_of(client)
+        query = {"state": state_filter(state), "name": name, "label": label_filter(labels), "trigger_id": trigger_id}
         for info in server.items("/v1/tasks", query, Page[models.TaskSummary]):
             yield cls(server, info)
 
