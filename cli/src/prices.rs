@@ -7,7 +7,7 @@ use pinfold_domain::usage::Prices;
 #[derive(Debug, Clone, Args)]
 pub struct PriceOptions {
     /// Set cpu_hour_usd, memory_gib_hour_usd, gpu_hour_usd, egress_gib_usd or storage_gib_month_usd (repeatable)
-    #[arg(long = "price", env = "PINFOLD_PRICES", value_name = "NAME=USD", value_delimiter = ',', value_parser = price)]
+    #[arg(long = "price", env = "PINFOLD_PRICE", value_name = "NAME=USD", value_delimiter = ',', value_parser = price)]
     prices: Vec<(String, f64)>,
 }
 

@@ -11,23 +11,23 @@ const VARIABLE: &str = "PINFOLD_SECRET_KEYS";
 #[derive(Debug, Clone, Args)]
 pub struct SecretKeyOptions {
     /// Keys for stored secrets, one a line; the first encrypts [default: the variable PINFOLD_SECRET_KEYS, else the
-    /// master key]
+    /// root key]
     #[arg(long, value_name = "FILE")]
     secret_keys_file: Option<PathBuf>,
 }
 
 impl SecretKeyOptions {
-    pub fn ring(&self, master_key: &str) -> anyhow::Result<KeyRing> {
+    pub fn ring(&self, root_key: &str) -> anyhow::Result<KeyRing> {
         let text = match &self.secret_keys_file {
             Some(file) => fs::read_to_string(file).with_context(|| format!("could not read {}", file.display()))?,
             None => env::var_os(VARIABLE).unwrap_or_default().to_string_lossy().into_owned(),
         };
         let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim_start().starts_with('#'));
         let keys: Vec<_> = lines.flat_map(|line| line.split([',', ' ', '\t'])).filter(|key| !key.is_empty()).collect();
-        // Going on would quietly move every new secret to the master key.
+        // Going on would quietly move every new secret to the root key.
         ensure!(!keys.is_empty() || self.secret_keys_file.is_none(), "the file in --secret-keys-file holds no key");
         ensure!(keys.iter().all(|key| key.is_ascii()), "the keys in {VARIABLE} or --secret-keys-file must be ASCII");
-        KeyRing::new(&keys, master_key).with_context(|| format!("could not use {VARIABLE} or --secret-keys-file"))
+        KeyRing::new(&keys, root_key).with_context(|| format!("could not use {VARIABLE} or --secret-keys-file"))
     }
 }
 
