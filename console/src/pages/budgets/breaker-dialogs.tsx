@@ -137,7 +137,7 @@ export function SettingsDialog({ breaker, onClose }: Props) {
       </div>
       <div className="fields">
         <NumberField
-          label="Trial sandboxes"
+          label="Probes"
           hint="Let in while it is half open."
           required
           step={1}
@@ -145,7 +145,7 @@ export function SettingsDialog({ breaker, onClose }: Props) {
           onChange={(probes) => set({ probes })}
         />
         <NumberField
-          label="Trial seconds"
+          label="Probe seconds"
           hint="It closes if nothing fails in this time."
           required
           value={settings.probe_seconds}
