@@ -58,7 +58,7 @@ fleets: {}
 
 fleetDefaults:
   runtimes: [gvisor]
-  # The `worker:` section of the configuration file.
+  # The `worker:` section of the configuration file: flags by their names with underscores, such as max_awake_sandboxes.
   config: {}
   # Holds PINFOLD_WORKER_KEY, which decides the execution namespace. server.workerKeySecret when empty.
   keySecret: ""

@@ -28,7 +28,7 @@ fleetDefaults:
 fleets:
   gvisor:
     maxUnavailable: 10%
-    config: {max_disk_mib: 4000000}
+    config: {max_disk_mib: 4000000, max_awake_sandboxes: 200}
     direct: {enabled: true, url: "https://$(NODE_NAME).workers.example.com:8422", tlsSecret: worker-tls}
   kata:
     runtimes: [kata]
