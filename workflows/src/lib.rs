@@ -31,6 +31,7 @@ pub use engine::{Engine, EngineError, EngineSettings, TemporalConfig, TemporalTl
 pub use housekeeping::HousekeepingWorkflow;
 pub use pool::PoolWorkflow;
 pub use sandbox::SandboxWorkflow;
+pub use tenants::ErasureWorkflow;
 
 /// The task queue of all workflows. Activities that call workers run on their fleet's queue.
 const WORKFLOW_QUEUE: &str = "pinfold";
