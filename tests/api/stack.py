@@ -40,16 +40,16 @@ class Caller(requests.Session):
 
 class Stack:
     def __init__(self, home: Path):
-        assert [name for _, name in socket.if_nameindex() if is_up(name)] == ["lo"], "run scripts/check-api"
+        assert [name for _, name in socket.if_nameindex() if is_up(name)] == ["lo"], "run this through its script"
         self.log, self.data = home / "dev.log", home / "dev"
 
-    def start(self):
+    def start(self, *flags):
         file = self.data / "connection.json"
         file.unlink(missing_ok=True)
         options = ["--port", "0", "--pool-size", "1", "--on-exit", "stop", "--no-package-discovery"]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [os.environ["PINFOLD_BINARY"], "dev", *options, "--data-dir", self.data],
+                [os.environ["PINFOLD_BINARY"], "dev", *options, *flags, "--data-dir", self.data],
                 env={"PATH": os.environ["PATH"]},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -57,9 +57,9 @@ class Stack:
             )
         eventually(lambda: file.exists() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
-        connection = json.loads(file.read_text())
-        self.url = connection["url"]
-        self.operator = Caller(self.url, connection["operator_key"])
+        self.connection = json.loads(file.read_text())
+        self.url = self.connection["url"]
+        self.operator = Caller(self.url, self.connection["operator_key"])
 
     def new_tenant(self, name):
         """Its admin."""
