@@ -1,6 +1,6 @@
 //! Conditions on a request's body. A body that servers could read in different ways cannot be judged.
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::cell::OnceCell;
 
 use super::{Condition, Context, condition::Test, fit::Fit, json::Json};
 use crate::{Invalid, limits, validate};
@@ -58,7 +58,7 @@ impl<'a> BodyReader<'a> {
     /// An empty body is a document without fields.
     fn json(&self) -> Result<&Json, BodyError> {
         let parse = || match self.text()? {
-            "" => Ok(Json::Object(BTreeMap::new())),
+            "" => Ok(Json::Object(Box::default())),
             text => serde_json::from_str(text)
                 .map_err(|error| BodyError::NotJson { line: error.line(), column: error.column() }),
         };
