@@ -4,14 +4,19 @@
 
 use std::path::{Component, Path};
 
+use chrono::DateTime;
 use pinfold_domain::{
+    ApiKeyId, TeamId, TextMap,
     artifact::{self, ObjectNames},
     image::Reference,
+    preview::Link,
     template::{expand, quote},
-    trigger::Schedule,
+    trigger::{Schedule, vars},
     volume::{self, programs::check_command},
 };
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use serde_json::json;
+use url::Url;
 
 const SPLICES: &[&str] = &[
     "",
@@ -144,5 +149,28 @@ fn nothing_that_follows_a_forbidden_program_hides_it() {
     mutations_of(&[r#"A=1 ls 'a b' "$c" 2>&1 | ls && echo \; # d"#], |text| {
         assert!(check_command(&allowed, &format!("rm {text}")).is_err(), "{text:?}");
         check_command(&allowed, text).is_ok()
+    });
+}
+
+#[test]
+fn a_value_from_an_event_cannot_take_a_repo_out_of_its_host_and_owner() {
+    let task = json!({"sandbox": {"manifest": {"repos": [{"url": "https://git.test/acme/{var.repo}"}]}}});
+    mutations_of(&["group/app.git", "a"], |text| {
+        let values = TextMap::from([("repo".to_owned(), text.to_owned())]);
+        let Ok(filled) = vars::fill(&task, &values) else { return false };
+        let url = Url::parse(filled["sandbox"]["manifest"]["repos"][0]["url"].as_str().unwrap()).unwrap();
+        assert_eq!((url.host_str(), url.path()), (Some("git.test"), format!("/acme/{text}").as_str()));
+        true
+    });
+}
+
+#[test]
+fn the_token_of_a_link_has_one_spelling() {
+    let [now, expires_at] = [5, 6].map(|seconds| DateTime::from_timestamp(seconds, 0).unwrap());
+    let token = Link { team: TeamId::generate(), key_id: ApiKeyId::generate(), expires_at }.sign(&[1; 32], "a");
+    mutations_of(&[token.as_str()], |text| {
+        let is_accepted = Link::verify(text, &[1; 32], "a", now).is_ok();
+        assert_eq!(is_accepted, text == token, "{text:?}");
+        is_accepted
     });
 }
