@@ -1,13 +1,16 @@
 //! The operator's flags for what lies beyond the proxy. Errors never quote a URL, which may hold a password.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
+use pinfold_client::document;
 use pinfold_domain::policy::{Host, PackageKind, PackageSource, Request};
 use pinfold_fleet::Network;
 use pinfold_outbound::{Config, Outbound, Upstream};
 use url::Url;
+
+use crate::keys::FILE_BYTES;
 
 #[derive(Clone, Default, Args)]
 pub struct NetworkOptions {
@@ -49,7 +52,8 @@ impl NetworkOptions {
         let mut roots = Vec::new();
         for file in self.upstream_ca.iter().filter(|file| !file.as_os_str().is_empty()) {
             let name = || format!("--upstream-ca {}", file.display());
-            let pem = fs::read_to_string(file).with_context(|| format!("could not read {} as PEM", name()))?;
+            let pem = document::read_text(file, "certificate", FILE_BYTES)
+                .with_context(|| format!("could not read {} as PEM", name()))?;
             let pem = certificates_in(&pem).with_context(|| format!("{} holds no PEM certificate", name()))?;
             roots.push(pem);
         }

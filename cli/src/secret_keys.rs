@@ -1,10 +1,13 @@
 //! The keys under which a server keeps teams' secrets, and their rotation at a start.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use pinfold_client::document;
 use pinfold_store::{KeyRing, Store, UnreadableSecret};
+
+use crate::keys::FILE_BYTES;
 
 const VARIABLE: &str = "PINFOLD_SECRET_KEYS";
 
@@ -19,7 +22,7 @@ pub struct SecretKeyOptions {
 impl SecretKeyOptions {
     pub fn ring(&self, root_key: &str) -> anyhow::Result<KeyRing> {
         let text = match &self.secret_keys_file {
-            Some(file) => fs::read_to_string(file).with_context(|| format!("could not read {}", file.display()))?,
+            Some(file) => document::read_text(file, "key", FILE_BYTES)?,
             None => env::var_os(VARIABLE).unwrap_or_default().to_string_lossy().into_owned(),
         };
         let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim_start().starts_with('#'));

@@ -23,6 +23,7 @@ use serde_json::Value;
 use super::{Context, EXIT_FAILURE};
 use crate::{
     api::{Client, Request},
+    document,
     output::{self, Table},
 };
 
@@ -212,11 +213,9 @@ async fn server_key(client: &Client) -> Result<PublicKey> {
 /// A key, or the path of a file to which `pinfold audit key` has written one, with or without `--json`.
 fn read_key(key_or_file: &str) -> Result<PublicKey> {
     key_or_file.trim().parse().or_else(|BadKey| {
-        let mut text = String::new();
-        File::open(key_or_file)
-            .and_then(|file| file.take(EXPORT_LINE_BYTES as u64).read_to_string(&mut text))
-            .map_err(|error| anyhow!("--key is neither a key nor a readable file ({error}); {BadKey}"))?;
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = document::read_text(Path::new(key_or_file), "key", EXPORT_LINE_BYTES)
+            .map_err(|error| anyhow!("--key is neither a key nor a readable file ({error:#}); {BadKey}"))?;
+        let text = text.trim();
         let key = serde_json::from_str(text).map_or_else(|_| text.to_owned(), |json: AuditKey| json.public_key);
         key.parse().with_context(|| format!("{key_or_file} holds no key"))
     })

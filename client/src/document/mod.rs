@@ -1,4 +1,4 @@
-//! Reads a YAML or JSON file as people save it. Every refusal gives the line, and the field if there is one.
+//! Reads YAML, JSON or plain text as people save it. Every refusal gives the line, and the field if there is one.
 
 mod locate;
 #[cfg(test)]
@@ -37,6 +37,15 @@ pub fn read_checked<T: DeserializeOwned>(
     noun: &str,
     check: impl FnOnce(&T) -> Result<(), Invalid>,
 ) -> anyhow::Result<T> {
+    parse(&read_bytes(path, noun, FILE_BYTES)?, noun, check).with_context(|| path.display().to_string())
+}
+
+/// Without a byte order mark, and with Unix line ends. `limit` counts the bytes as they are saved.
+pub fn read_text(path: &Path, noun: &str, limit: usize) -> anyhow::Result<String> {
+    text::decode(&read_bytes(path, noun, limit)?).with_context(|| path.display().to_string())
+}
+
+fn read_bytes(path: &Path, noun: &str, limit: usize) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let source = match path.to_str() {
         Some("-") => Ok(Box::new(io::stdin()) as Box<dyn Read>),
@@ -44,10 +53,10 @@ pub fn read_checked<T: DeserializeOwned>(
     };
     let name = path.display();
     source
-        .and_then(|source| source.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("could not read the {noun} file {name}"))?;
-    ensure!(bytes.len() <= FILE_BYTES, "{name} has more than {FILE_BYTES} bytes, the limit for a {noun} file");
-    parse(&bytes, noun, check).with_context(|| name.to_string())
+    ensure!(bytes.len() <= limit, "{name} has more than {limit} bytes, the limit for a {noun} file");
+    Ok(bytes)
 }
 
 pub fn parse<T: DeserializeOwned>(
@@ -104,6 +113,8 @@ fn yaml_error(preface: &str, text: &str, error: &serde_saphyr::Error) -> ParseEr
     let about_alias = ["alias", "anchor", "reference to"].iter().any(|word| cause.contains(word));
     let hint = if about_alias {
         "; put quotes around a value that starts with `*`"
+    } else if text.trim_start().starts_with("```") {
+        "; remove the lines of backticks that Markdown puts around it"
     } else if text.contains('\u{a0}') {
         "; the file holds no-break spaces, which YAML does not count as spaces"
     } else {

@@ -25,7 +25,7 @@ use crate::{
         Context,
         options::{positive, variable},
     },
-    output, pipe,
+    document, output, pipe,
 };
 
 /// What a Dockerfile's `FROM` puts before the name of one of the team's templates.
@@ -177,26 +177,11 @@ fn plan(args: &BuildArgs) -> Result<Plan> {
     let folder = args.context.as_deref().or(beside).unwrap_or(Path::new("."));
     ensure!(folder.is_dir(), "{} is not a folder; a Dockerfile by itself goes after --file", folder.display());
     let path = args.file.clone().unwrap_or_else(|| folder.join("Dockerfile"));
-    let text = read_text(&path)?;
+    let text = document::read_text(&path, "build", STEPS_BYTES)?;
     let cmd = args.cmd.or(args.start.as_ref().map(|_| Cmd::Skip));
     let build_args = args.build_args.iter().cloned().collect();
     let plan = dockerfile::plan(&text, &BuildContext::open(folder, &path)?, build_args, cmd);
     plan.with_context(|| path.display().to_string())
-}
-
-/// Without a byte order mark, and with Unix line ends.
-pub fn read_text(path: &Path) -> Result<String> {
-    let read = || {
-        let source: Box<dyn Read> =
-            if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(STEPS_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-    };
-    let bytes = read().with_context(|| format!("could not read {}", path.display()))?;
-    ensure!(bytes.len() <= STEPS_BYTES, "{} has more than {STEPS_BYTES} bytes", path.display());
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A file that the build needs as an upload.

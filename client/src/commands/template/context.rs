@@ -9,11 +9,12 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 use globset::{GlobBuilder, GlobMatcher};
+use pinfold_domain::template::STEPS_BYTES;
 use tar::{Builder, Header, HeaderMode};
 use walkdir::WalkDir;
 
-use super::build::{Payload, read_text};
-use crate::output;
+use super::build::Payload;
+use crate::{document, output};
 
 pub struct BuildContext {
     root: PathBuf,
@@ -52,7 +53,8 @@ impl BuildContext {
         own.push(".dockerignore");
         let mut rules = Vec::new();
         if let Some(file) = [own.into(), folder.join(".dockerignore")].iter().find(|file: &&PathBuf| file.exists()) {
-            for (index, line) in read_text(file)?.lines().enumerate().filter(|(_, line)| !line.starts_with('#')) {
+            let text = document::read_text(file, ".dockerignore", STEPS_BYTES)?;
+            for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.starts_with('#')) {
                 let line = line.trim();
                 let (pattern, keeps) = line.strip_prefix('!').map_or((line, false), |pattern| (pattern.trim(), true));
                 let pattern = clean(pattern).to_string_lossy().into_owned();
