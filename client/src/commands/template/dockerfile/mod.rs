@@ -4,17 +4,19 @@
 
 mod copy;
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod tests;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use copy::CopyLine;
 use parse_dockerfile::{Command, HealthcheckArguments, Instruction};
 use pinfold_domain::{
     TextMap,
-    template::{BuildCommand, BuildStep, expand, quote},
+    template::{BuildCommand, BuildStep, STEPS, expand, quote},
 };
 use text::Heredocs;
 
@@ -87,8 +89,9 @@ pub fn plan(text: &str, context: &BuildContext, build_args: TextMap, cmd: Option
     };
     for instruction in &dockerfile.instructions {
         let keyword = keyword_of(instruction)?;
-        let place = format!("line {}: {}", text::line_number(&text, keyword.start), text[keyword].to_uppercase());
-        translation.take(instruction).map_err(|error| error.context(place))?;
+        translation.take(instruction).with_context(|| {
+            format!("line {}: {}", text::line_number(&text, keyword.start), text[keyword].to_uppercase())
+        })?;
     }
     let Translation { build_args, declared, entrypoint, arguments, mut plan, .. } = translation;
     for name in build_args.keys().filter(|name| !declared.contains(*name)) {
@@ -179,6 +182,7 @@ impl Translation<'_> {
     }
 
     fn push(&mut self, step: BuildStep) -> Result<()> {
+        ensure!(self.plan.steps.len() < STEPS, "a build may have {STEPS} steps; join some commands with `&&`");
         step.validate("step")?;
         self.plan.steps.push(step);
         Ok(())

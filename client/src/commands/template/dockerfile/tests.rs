@@ -41,6 +41,31 @@ fn commands_keep_their_text_across_continuations_and_heredocs() {
 }
 
 #[test]
+fn a_command_with_a_heredoc_may_follow_a_comment_and_start_with_any_letter() {
+    let text = "RUN \\\n  # why\n  cat <<E\nbody\nE\nRUN é <<E\nUSER x\nE\n";
+    assert_eq!(steps(text), json!([shell("cat <<E\nbody\nE\n"), shell("é <<E\nUSER x\nE\n")]));
+}
+
+#[test]
+fn the_first_step_too_many_is_refused_with_its_line() {
+    for (step, line) in [("RUN a\n", STEPS + 2), ("RUN <<E\na\nE\n", 3 * STEPS + 2)] {
+        let plan = |count| plan_in(&folder(), &format!("FROM base\n{}", step.repeat(count)), None);
+        assert_eq!(plan(STEPS).unwrap().steps.len(), STEPS);
+        let error = format!("{:#}", plan(10 * STEPS).unwrap_err());
+        assert!(error.starts_with(&format!("line {line}:")) && error.contains("200 steps"), "{error}");
+    }
+}
+
+#[test]
+fn an_ignore_file_may_be_utf16_as_powershell_writes_it() {
+    let folder = folder();
+    let bytes: Vec<_> = "\u{feff}*.txt\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(folder.path().join(".dockerignore"), bytes).unwrap();
+    let files = |sources: &str| plan_in(&folder, &format!("FROM base\nCOPY {sources} /to/"), None).unwrap().files.len();
+    assert_eq!((files("*.txt"), files("*.log")), (0, 1));
+}
+
+#[test]
 fn variables_are_left_to_the_server_unless_they_pick_files() {
     let text = "ARG V=3\nFROM app:${V}\nARG V GIVEN=no\nENV A=\"x y\" \\\n  PATH=/opt:$PATH\nENV OLD a b\n\
                 COPY --chmod=755 --chown=app <<EOF /etc/$A\n\"$V\" \\$V \\n $GIVEN\nEOF\n";

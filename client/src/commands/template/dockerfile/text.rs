@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use parse_dockerfile::{Command, Instruction, RunInstruction};
+use pinfold_domain::template::STEPS;
 
 /// A `RUN` with heredocs.
 pub enum Heredocs {
@@ -62,6 +63,8 @@ fn terminators(line: &str) -> Vec<(String, bool)> {
 pub fn lift_heredocs(text: &str) -> Result<(String, BTreeMap<usize, Heredocs>)> {
     let (mut text, mut lifted) = (text.to_owned(), BTreeMap::new());
     while let Some((keyword, start, line_end)) = first_with_heredocs(&text) {
+        // Each one has the whole text parsed again.
+        ensure!(lifted.len() < STEPS, "line {}: a build may have {STEPS} steps", line_number(&text, keyword));
         let line = join_lines(&text[start..line_end]);
         let body_start = text[line_end..].find('\n').map_or(text.len(), |at| line_end + at + 1);
         let (mut end, mut bodies) = (body_start, String::new());
@@ -81,7 +84,8 @@ pub fn lift_heredocs(text: &str) -> Result<(String, BTreeMap<usize, Heredocs>)> 
         let is_alone = matches!(words(&line).as_slice(), [only] | ["<<" | "<<-", only] if line.trim().starts_with("<<") && !only.contains(['>', '|']));
         let command = format!("{}\n{}", line.trim(), &text[body_start..end]);
         lifted.insert(keyword, if is_alone { Heredocs::Script(bodies) } else { Heredocs::Command(command) });
-        let blank: String = text[start + 1..end].bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect();
+        let blank: String =
+            text.as_bytes()[start + 1..end].iter().map(|byte| if *byte == b'\n' { '\n' } else { ' ' }).collect();
         text.replace_range(start..end, &format!(":{blank}"));
     }
     Ok((text, lifted))
@@ -95,9 +99,20 @@ fn first_with_heredocs(text: &str) -> Option<(usize, usize, usize)> {
             return None;
         };
         let before = options.last().map_or(run.span.end, |flag| flag.span().end);
-        let start = before + text[before..].find(|c: char| !c.is_whitespace() && c != '\\')?;
-        let start = start.min(command.span.start);
+        let start = command_start(text, before)?.min(command.span.start);
         let has_heredocs = !terminators(&join_lines(&text[start..command.span.end])).is_empty();
-        (has_heredocs && text.is_char_boundary(start + 1)).then_some((run.span.start, start, command.span.end))
+        has_heredocs.then_some((run.span.start, start, command.span.end))
     })
+}
+
+/// Passes white space, continuations and the comment lines among them.
+fn command_start(text: &str, mut at: usize) -> Option<usize> {
+    loop {
+        let (gap, rest) = text[at..].split_at(text[at..].find(|c: char| !c.is_whitespace() && c != '\\')?);
+        at += gap.len();
+        if !(gap.contains('\n') && rest.starts_with('#')) {
+            return Some(at);
+        }
+        at += rest.find('\n')?;
+    }
 }
