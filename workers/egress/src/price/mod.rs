@@ -1,5 +1,7 @@
 //! Priced calls: each reserves its greatest possible cost before it is sent, and pays its real cost when it has ended.
 
+#[cfg(test)]
+mod fuzz;
 mod quote;
 mod reply;
 

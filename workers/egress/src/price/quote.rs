@@ -17,7 +17,7 @@ const FRAMING_TOKENS: u64 = 1000;
 
 /// A content part or tool that stands for more input than its bytes, or a letter spelled so as to hide one.
 static LINKED_INPUT: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r#""(file_id|file_url|file_data|image_url)"\s*:|"type"\s*:\s*"(url|base64|mcp|item_reference|(web|file)_(search|fetch))|\\u00[4-7][0-9a-fA-F]"#)
+    Regex::new(r#""(?i:file_id|file_url|file_data|image_url)"\s*:|"(?i:type)"\s*:\s*"(url|base64|mcp|item_reference|(web|file)_(search|fetch))|\\u00[4-7][0-9a-fA-F]"#)
         .ok()
 });
 
@@ -130,7 +130,11 @@ mod tests {
         assert_eq!(quote(r#"{"model":"m","max_tokens":1,"max_completion_tokens":100,"n":3}"#), Ok(4000));
         assert_eq!(quote(r#"{"model":"m","max_tokens":100,"prompt":["a","b"]}"#), Ok(3000));
         assert_eq!(quote(r#"{"model":"m","max_tokens":null}"#), Ok(1_281_000));
-        for linked in [r#""previous_response_id":"r""#, r#""messages":[{"source":{"type": "url"}}]"#] {
+        for linked in [
+            r#""previous_response_id":"r""#,
+            r#""messages":[{"source":{"type": "url"}}]"#,
+            r#""input":[{"File_ID":"f"}]"#,
+        ] {
             assert!(quote(&format!(r#"{{"model":"m","max_tokens":1,{linked}}}"#)).unwrap() > 199_000, "{linked}");
         }
     }

@@ -122,8 +122,12 @@ impl Counter {
     }
 
     fn read_kept(&mut self) {
-        let kept = self.kept.replace(Vec::new()).unwrap_or_default();
         self.held = None;
+        let Some(kept) = self.kept.replace(Vec::new()) else {
+            // What was lost may have held higher counts, and a sandbox can bring that about by filling its buffers.
+            self.is_complete = false;
+            return;
+        };
         let json = if self.is_event_stream { kept.strip_prefix(b"data:").unwrap_or_default() } else { &kept };
         self.has_seen_the_end |= self.is_event_stream && json.trim_ascii() == b"[DONE]";
         let Ok(Message { kind, usage, message, response }) = serde_json::from_slice(json) else { return };
@@ -183,6 +187,16 @@ mod tests {
         assert_eq!(count(start), None);
         let whole = format!("{start}data: {{\"type\":\"message_delta\",\"usage\":{{\"output_tokens\":40}}}}\n\n");
         assert_eq!(count(&whole), Some([9, 0, 3, 40]));
+    }
+
+    #[test]
+    fn running_counts_are_not_final_if_a_later_line_is_lost() {
+        let line = |output: u32, padding: usize| {
+            let usage = format!(r#""usage":{{"prompt_tokens":9,"completion_tokens":{output}}}"#);
+            format!("data: {{{usage}{}}}\n\n", " ".repeat(padding))
+        };
+        assert_eq!(count(PriceFormat::OpenAi, &[line(1, 0), line(900, 5000)].concat()), None);
+        assert_eq!(count(PriceFormat::OpenAi, &[line(1, 5000), line(900, 0)].concat()), Some([9, 0, 0, 900]));
     }
 
     #[test]
