@@ -55,31 +55,48 @@ impl Credentials {
 
 /// Where a `Bearer` challenge says to get a token for pulling `repository`.
 pub(crate) fn token_url(headers: &HeaderMap, repository: &str) -> Option<Url> {
-    let mut challenges = headers.get_all(header::WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
-    let parameters = challenges.find_map(|challenge| {
-        let (scheme, rest) = challenge.trim().split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| parameters(rest))
-    })?;
+    let values = headers.get_all(header::WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+    let parameters = values.map(bearer_parameters).find(|found| !found.is_empty())?;
     let mut url = Url::parse(parameters.get("realm")?).ok()?;
-    // Never the scope that the registry asks for, which could be any that the login has.
+    // Never a scope that the registry asks for, beside its realm or in it. That could be any that the login has.
+    let kept: Vec<_> = url.query_pairs().into_owned().filter(|(name, _)| !name.eq_ignore_ascii_case("scope")).collect();
     url.query_pairs_mut()
+        .clear()
+        .extend_pairs(kept)
         .extend_pairs(parameters.get("service").map(|service| ("service", service)))
         .append_pair("scope", &format!("repository:{repository}:pull"));
     Some(url)
 }
 
-/// Reads `a="1,2", b=3`.
-fn parameters(mut text: &str) -> TextMap {
-    let mut found = TextMap::new();
-    while let Some((name, rest)) = text.split_once('=') {
-        let value;
-        (value, text) = match rest.trim_start().strip_prefix('"') {
-            Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
-            None => rest.split_once(',').unwrap_or((rest, "")),
-        };
-        found.entry(name.trim_matches([',', ' ']).to_ascii_lowercase()).or_insert(value.trim().to_owned());
+/// Finds `b` and `c` in `Basic a=1, Bearer b="2,3", c=4`.
+fn bearer_parameters(mut text: &str) -> TextMap {
+    let (mut found, mut is_bearer) = (TextMap::new(), false);
+    while let Some((before, rest)) = text.split_once('=') {
+        let mut words = before.rsplit([',', ' ', '\t']).filter(|word| !word.is_empty());
+        let name = words.next().unwrap_or_default();
+        if let Some(scheme) = words.next() {
+            is_bearer = found.is_empty() && scheme.eq_ignore_ascii_case("bearer");
+        }
+        let (value, after) = split_value(rest.trim_start());
+        if is_bearer {
+            found.entry(name.to_ascii_lowercase()).or_insert_with(|| value.trim().to_owned());
+        }
+        text = after;
     }
     found
+}
+
+/// A bare or quoted value, and what follows it.
+fn split_value(text: &str) -> (String, &str) {
+    let Some(quoted) = text.strip_prefix('"') else {
+        let (value, rest) = text.split_once(',').unwrap_or((text, ""));
+        return (value.to_owned(), rest);
+    };
+    let (mut value, mut rest) = (String::new(), quoted.chars());
+    while let Some(character) = rest.next().filter(|character| *character != '"') {
+        value.extend(if character == '\\' { rest.next() } else { Some(character) });
+    }
+    (value, rest.as_str())
 }
 
 #[cfg(test)]
@@ -98,5 +115,12 @@ mod tests {
             "https://auth.test/t?v=2&service=reg.test&scope=repository%3Aa%2Fb%3Apull"
         );
         assert_eq!(url_for(&["Basic realm=\"https://auth.test\""]), None);
+        for challenge in [
+            r#"Bearer realm="https://auth.test/t?scope=repository:x:push""#,
+            r#"Basic realm="a, Bearer b=c", Negotiate, Bearer realm="https://auth.test/t", Other service=s"#,
+            r#"Bearer error="not \", realm=\"https://other.test\"", realm="https://auth.test/t""#,
+        ] {
+            assert_eq!(url_for(&[challenge]).unwrap(), "https://auth.test/t?scope=repository%3Aa%2Fb%3Apull");
+        }
     }
 }

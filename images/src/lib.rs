@@ -7,6 +7,8 @@ mod auth;
 mod blobs;
 mod documents;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod registry;
 mod spool;
 
