@@ -42,6 +42,15 @@ pub(crate) fn read(path: impl AsRef<Path>) -> FileResult<String> {
     fs::read_to_string(&path).during("read", path)
 }
 
+/// The `format` of a JSON record, whatever shape the rest has.
+pub(crate) fn format_of(json: &[u8]) -> Option<u32> {
+    #[derive(serde::Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    serde_json::from_slice::<Header>(json).ok().map(|header| header.format)
+}
+
 /// Replaces a file in one step, so that a reader sees the old content or the new. A power cut may leave it empty.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> FileResult {
     let draft = path.with_extension("new");

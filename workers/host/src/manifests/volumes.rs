@@ -115,12 +115,20 @@ impl VolumeFolder {
 
     fn settings(&self) -> FileResult<Settings> {
         let path = self.0.join("volume.json");
-        serde_json::from_str(&files::read(&path)?).during("parse", path)
+        let json = files::read(&path)?;
+        if let Some(format) = files::format_of(json.as_bytes()).filter(|format| *format > FORMAT) {
+            let reason =
+                format!("a newer release wrote it in format {format}, and this one reads {FORMAT}; upgrade the worker");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, reason)).during("use", path);
+        }
+        serde_json::from_str(&json).during("parse", path)
     }
 
     fn update_settings(&self, &Volume { quota_bytes, revision, .. }: &Volume) -> FileResult {
-        if self.settings().is_ok_and(|settings| settings.revision >= revision) {
-            return Ok(());
+        match self.settings() {
+            Ok(settings) if settings.revision >= revision => return Ok(()),
+            Err(error) if error.source.kind() == io::ErrorKind::Unsupported => return Err(error),
+            _ => {}
         }
         // Other workers may be writing a draft too.
         let (draft, path) = (self.0.join(format!("{:x}.draft", rand::random::<u64>())), self.0.join("volume.json"));
@@ -210,4 +218,27 @@ fn remove_tree(path: &Path) -> FileResult {
     rm.args(["-rf", "--one-file-system", "--"]).arg(path).stdin(Stdio::null()).stderr(Stdio::null());
     let status = rm.status().during("run `rm` on", path)?;
     status.success().then_some(()).ok_or_else(|| io::Error::other(status.to_string())).during("remove", path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_of_a_newer_format_are_refused_and_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let (folder, path) = (VolumeFolder(dir.path().to_owned()), dir.path().join("volume.json"));
+        let volume = Volume { quota_bytes: 7, revision: 2, ..Volume::default() };
+        for newer in [r#"{"format":2,"quota_bytes":1,"revision":1}"#, r#"{"format":2}"#] {
+            fs::write(&path, newer).unwrap();
+            for error in [folder.publish(&volume).unwrap_err(), folder.quota_bytes().unwrap_err()] {
+                assert!(Chain(&error).to_string().contains("a newer release wrote it in format 2"), "{error:?}");
+            }
+            assert_eq!(fs::read_to_string(&path).unwrap(), newer);
+        }
+
+        fs::write(&path, "").unwrap();
+        folder.publish(&volume).unwrap();
+        assert_eq!(folder.quota_bytes().unwrap(), 7);
+    }
 }

@@ -57,12 +57,16 @@ impl Meters {
             Self { dir: dir.to_owned(), table: Mutex::default(), urgent: Arc::default(), is_heard: false.into() };
         for file in files::names_in(dir)?.into_iter().map(|name| dir.join(name)) {
             let is_draft = file.extension().is_none_or(|extension| extension != "json");
-            match serde_json::from_slice::<Books>(&fs::read(&file).during("read", &file)?) {
-                Ok(mut books) if !is_draft && books.format == books::FORMAT => {
+            let json = fs::read(&file).during("read", &file)?;
+            if !is_draft && files::format_of(&json).is_some_and(|format| format != books::FORMAT) {
+                tracing::warn!(file = %file.display(), "a newer release wrote this meter");
+                continue;
+            }
+            match serde_json::from_slice::<Books>(&json) {
+                Ok(mut books) if !is_draft => {
                     books.forfeit_reservations();
                     meters.insert(&Arc::default(), books.with_closed(true), None);
                 }
-                Ok(_) if !is_draft => tracing::warn!(file = %file.display(), "a newer release wrote this meter"),
                 // A power cut can leave a file empty. What had been reported from it is in the ledger.
                 _ => fs::remove_file(&file).during("remove", &file)?,
             }
@@ -231,5 +235,22 @@ impl Meter {
         });
         self.save_or_warn();
         report
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_meter_of_a_newer_format_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let newer = format!(r#"{{"format":{}}}"#, books::FORMAT + 1);
+        for (name, content) in [("newer.json", newer.as_str()), ("draft.new", newer.as_str()), ("empty.json", "")] {
+            fs::write(dir.path().join(name), content).unwrap();
+        }
+        let meters = Meters::open(dir.path()).unwrap();
+        assert!(meters.table.lock().is_empty());
+        assert_eq!(files::names_in(dir.path()).unwrap(), ["newer.json"]);
     }
 }
