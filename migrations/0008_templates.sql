@@ -102,10 +102,12 @@ BEGIN
     INSERT INTO outbox (subject) VALUES (coalesce(NEW.id, OLD.id));
     IF TG_OP = 'DELETE' AND OLD.team_id IS NOT NULL THEN
         PERFORM audit(OLD.team_id, NULL, 'pool.deleted', json_build_object('pool_id', OLD.id,
-            'template', OLD.template_name, 'version', OLD.template_version, 'min', OLD.min_size, 'max', OLD.max_size));
+            'template', OLD.template_name, 'template_version', OLD.template_version,
+            'min', OLD.min_size, 'max', OLD.max_size));
     ELSIF NEW.team_id IS NOT NULL THEN
         PERFORM audit(NEW.team_id, NULL, 'pool.changed', json_build_object('pool_id', NEW.id,
-            'template', NEW.template_name, 'version', NEW.template_version, 'min', NEW.min_size, 'max', NEW.max_size));
+            'template', NEW.template_name, 'template_version', NEW.template_version,
+            'min', NEW.min_size, 'max', NEW.max_size));
     END IF;
     RETURN NULL;
 END
@@ -163,7 +165,8 @@ BEGIN
     END IF;
     PERFORM audit(NEW.team_id, NULL,
         'template.' || CASE NEW.state WHEN 'building' THEN 'created' WHEN 'ready' THEN 'built' ELSE NEW.state END,
-        json_build_object('template_id', NEW.id, 'name', NEW.name, 'version', NEW.version, 'failure', NEW.failure));
+        json_build_object('template_id', NEW.id, 'name', NEW.name, 'version', NEW.version,
+            'failure_detail', NEW.failure));
     RETURN NULL;
 END
 $$;

@@ -29,7 +29,7 @@ pub struct Snapshot {
     pub kind: SnapshotKind,
     pub state: SnapshotState,
     /// Why it failed, for people.
-    pub error: Option<String>,
+    pub failure_detail: Option<String>,
     pub name: Option<String>,
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub labels: TextMap,

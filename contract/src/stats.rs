@@ -22,13 +22,13 @@ pub struct Stats {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct StatsPoint {
     /// The end of the step.
-    pub at: DateTime<Utc>,
+    pub time: DateTime<Utc>,
     /// At that time. A sandbox that has since been resumed counts as having run through its pause.
     pub running: u64,
     pub created: u64,
     /// From the claim until the sandbox could run a command.
-    pub create_ms_p50: Option<f64>,
-    pub create_ms_p99: Option<f64>,
+    pub create_p50_seconds: Option<f64>,
+    pub create_p99_seconds: Option<f64>,
     /// Requests that the proxy refused.
     pub denied: u64,
 }
@@ -41,9 +41,9 @@ pub struct SandboxMetrics {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
 pub struct MetricSample {
-    pub at: DateTime<Utc>,
+    pub time: DateTime<Utc>,
     /// The cores in use, on average since the sample before.
-    pub cpu: f64,
+    pub cpus: f64,
     pub memory_bytes: u64,
     /// What it has written to its own disk.
     #[serde(default)]

@@ -49,7 +49,7 @@ pub struct Template {
     /// Whether it was made for a sandbox's `image`.
     pub implicit: bool,
     /// Why the build failed, for people.
-    pub failure: Option<String>,
+    pub failure_detail: Option<String>,
     pub image: Option<String>,
     /// What `image` stood for.
     #[schema(value_type = Option<String>)]
@@ -65,7 +65,7 @@ pub struct Template {
     pub start: Option<StartCommand>,
     pub resources: SandboxResources,
     pub created_at: DateTime<Utc>,
-    pub finished_at: Option<DateTime<Utc>>,
+    pub ended_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]

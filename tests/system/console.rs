@@ -85,7 +85,7 @@ async fn the_page_is_served_under_a_strict_policy_and_charts_have_their_figures(
     sandbox.relayed.post("/execs", json!({"command": "while :; do :; done", "background": true})).await;
     until("a sample shows the work", async || {
         let metrics = sandbox.relayed.get("/metrics").await.json(200);
-        let is_busy = |it: &Value| it["cpu"].as_f64().unwrap() > 0.1 && it["memory_bytes"].as_u64().unwrap() > 0;
+        let is_busy = |it: &Value| it["cpus"].as_f64().unwrap() > 0.1 && it["memory_bytes"].as_u64().unwrap() > 0;
         metrics["samples"].as_array().unwrap().last().is_some_and(is_busy)
     })
     .await;
@@ -95,6 +95,6 @@ async fn the_page_is_served_under_a_strict_policy_and_charts_have_their_figures(
     let points = points().await;
     assert_eq!((points.len(), sum(&points, "created")), (60, 2));
     assert_eq!((&points[0]["running"], &points[59]["running"]), (&json!(0), &json!(1)));
-    assert!(points.iter().any(|point| point["create_ms_p50"].as_f64().is_some_and(|ms| ms > 0.0)));
+    assert!(points.iter().any(|point| point["create_p50_seconds"].as_f64().is_some_and(|seconds| seconds > 0.0)));
     stack.api.get("/v1/stats?window_seconds=1").await.json(422);
 }

@@ -118,7 +118,7 @@ async fn versions_are_built_step_by_step_cached_reused_and_private() {
     assert_eq!(build(api, plain).await["version"], 2);
     let broken = json!({"name": "app", "template": "plain", "steps": [{"run": "cat /moved && exit 7"}]});
     let failed = attempt(api, broken.clone()).await;
-    assert_eq!(failed["failure"], "step 1 of 1: the command exited with 7");
+    assert_eq!(failed["failure_detail"], "step 1 of 1: the command exited with 7");
     api.post("/v1/sandboxes", json!({"template": "app@3"})).await.problem(409, "not_ready");
     assert_eq!(api.post("/v1/templates", broken).await.json(202)["version"], 4);
     assert_eq!(api.get("/v1/templates/app").await.json(200)["version"], 1);
@@ -161,7 +161,7 @@ async fn a_build_on_base_obeys_the_policy_and_its_service_is_up_in_every_sandbox
             "ready": "curl -fs localhost:8000/began",
         },
     });
-    mentions(&attempt(api, request.clone()).await["failure"], "denied a request to files.test");
+    mentions(&attempt(api, request.clone()).await["failure_detail"], "denied a request to files.test");
     stack.set_policy(json!({"rules": [{"effect": "allow", "host": "files.test"}]})).await;
     build(api, request).await;
 
@@ -182,9 +182,9 @@ async fn a_build_on_base_obeys_the_policy_and_its_service_is_up_in_every_sandbox
         with(json!({"command": "echo no config; exit 3", "ready": "false"})),
         with(json!({"command": "sleep 600", "ready": "false", "timeout_seconds": 0.5})),
     );
-    assert_eq!(exits["failure"], "the start command: the command exited with 3");
+    assert_eq!(exits["failure_detail"], "the start command: the command exited with 3");
     mentions(&exits["log"], "no config\n");
-    mentions(&never["failure"], "`start.ready` did not succeed");
+    mentions(&never["failure_detail"], "`start.ready` did not succeed");
 
     api.delete("/v1/templates/served").await.bytes(204);
     for sandbox in [cold, warm] {

@@ -225,10 +225,10 @@ pub async fn metrics(
     let resources = row.shape.resources;
     let view = |sample: MetricSample| {
         json!({
-            "timestamp": sample.at,
-            "timestampUnix": sample.at.timestamp(),
+            "timestamp": sample.time,
+            "timestampUnix": sample.time.timestamp(),
             "cpuCount": views::cores(resources.cpus()),
-            "cpuUsedPct": (100.0 * sample.cpu / resources.cpus()).min(100.0),
+            "cpuUsedPct": (100.0 * sample.cpus / resources.cpus()).min(100.0),
             "memUsed": sample.memory_bytes,
             "memTotal": u64::from(resources.memory_mib) << 20,
             "memCache": 0,
@@ -237,5 +237,5 @@ pub async fn metrics(
         })
     };
     let samples = relay::metrics(&app, &row, &scope.actor()).await?.samples.into_iter();
-    Ok(Json(samples.filter(|sample| span.contains(&sample.at.timestamp())).map(view).collect()))
+    Ok(Json(samples.filter(|sample| span.contains(&sample.time.timestamp())).map(view).collect()))
 }

@@ -29,9 +29,10 @@ async fn get_stats(
     let step_seconds = window.div_ceil(STEPS.into());
     let rows = app.store.begin(&scope).await?.stats(step_seconds, STEPS).await?;
     let point = |StatsRow { at, running, created, create_ms, denied }| {
-        let [create_ms_p50, create_ms_p99] = [0, 1].map(|index| create_ms.as_ref()?.get(index).copied());
+        let [create_p50_seconds, create_p99_seconds] =
+            [0, 1].map(|index: usize| create_ms.as_ref()?.get(index).map(|ms| ms / 1000.0));
         let [running, created, denied] = [running, created, denied].map(|count| count.max(0).cast_unsigned());
-        StatsPoint { at, running, created, create_ms_p50, create_ms_p99, denied }
+        StatsPoint { time: at, running, created, create_p50_seconds, create_p99_seconds, denied }
     };
     Ok(Json(Stats { step_seconds, points: rows.into_iter().map(point).collect() }))
 }

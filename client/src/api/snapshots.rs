@@ -52,7 +52,7 @@ impl Client {
             tokio::time::sleep(POLL).await;
             snapshot = self.snapshot(&snapshot.id).await?;
         }
-        match snapshot.error {
+        match snapshot.failure_detail {
             None => Ok(snapshot),
             Some(error) => {
                 let problem = Problem::new(Code::SnapshotFailed, format!("sandbox {id} was not saved: {error}"));

@@ -132,7 +132,7 @@ fn details(snapshot: &Snapshot) -> Table {
         ("Name", output::optional(snapshot.name.as_ref())),
         ("Kind", snapshot.kind.to_string()),
         ("State", snapshot.state.to_string()),
-        ("Error", output::optional(snapshot.error.as_ref())),
+        ("Failure", output::optional(snapshot.failure_detail.as_ref())),
         ("Size", output::optional(size(snapshot))),
         ("Sandbox", snapshot.sandbox_id.to_string()),
         ("Runtime", snapshot.runtime.to_string()),

@@ -184,14 +184,14 @@ pub struct TemplateEvent {
     pub name: String,
     pub version: i32,
     /// Why its build failed.
-    pub failure: Option<String>,
+    pub failure_detail: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct PoolEvent {
     pub pool_id: PoolId,
     pub template: String,
-    pub version: i32,
+    pub template_version: i32,
     pub min: u32,
     pub max: u32,
 }

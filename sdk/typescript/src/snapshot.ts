@@ -35,9 +35,9 @@ export class Snapshot {
       await sleep(POLL_MS, signal);
       await snapshot.refresh({ signal });
     }
-    const { error, sandbox_id } = snapshot.info;
-    if (!error) return snapshot;
-    const detail = `sandbox ${sandbox_id} was not saved: ${error}`;
+    const { failure_detail, sandbox_id } = snapshot.info;
+    if (!failure_detail) return snapshot;
+    const detail = `sandbox ${sandbox_id} was not saved: ${failure_detail}`;
     throw new SnapshotFailedError({ status: 502, code: "snapshot_failed", detail });
   }
 

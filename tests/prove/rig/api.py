@@ -106,7 +106,7 @@ class Api:
     async def reaches(self, path: str, state: str, *passing: str) -> Json:
         found = await self.settled(path, *passing)
         if found["state"] != state:
-            causes = ("stop_reason", "stop_detail", "last_error", "error", "failure", "failure_detail")
+            causes = ("stop_reason", "stop_detail", "last_error", "failure_detail")
             why = "; ".join(str(found[name]) for name in causes if found.get(name))
             raise Broken(f"{path} is {found['state']} and not {state}: {why}")
         return found

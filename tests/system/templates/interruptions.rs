@@ -48,7 +48,7 @@ async fn a_step_waits_for_quota_and_runs_once_whatever_happens_to_the_server() {
     sandbox.relayed.delete("").await.bytes(204);
 
     let late = attempt(api, on_tiny(json!({"run": "sleep 600", "timeout_seconds": 0.2}))).await;
-    mentions(&late["failure"], "did not end in time");
+    mentions(&late["failure_detail"], "did not end in time");
     let endless = api.post("/v1/templates", on_tiny(json!({"run": "echo begun; sleep 600"}))).await.json(202);
     let cancelled = reached(api, &endless, "\nbegun\n").await;
     api.delete(&path(&endless)).await.bytes(204);

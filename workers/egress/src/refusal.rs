@@ -38,7 +38,7 @@ impl Kind {
             Self::Busy => ("egress_busy", StatusCode::TOO_MANY_REQUESTS, 8),
             Self::OverBudget => ("budget_exceeded", StatusCode::PAYMENT_REQUIRED, 8),
             Self::UpstreamFailed => ("upstream_failed", StatusCode::BAD_GATEWAY, 14),
-            Self::AuditFull => ("audit_full", StatusCode::SERVICE_UNAVAILABLE, 14),
+            Self::AuditFull => ("audit_spool_full", StatusCode::SERVICE_UNAVAILABLE, 14),
         }
     }
 }

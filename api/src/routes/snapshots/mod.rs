@@ -47,7 +47,7 @@ fn view(row: SnapshotRow) -> Snapshot {
         sandbox_id: row.sandbox_id,
         kind: row.kind,
         state: row.state,
-        error: row.error,
+        failure_detail: row.error,
         name: row.name,
         labels: row.labels,
         runtime: row.shape.runtime,

@@ -80,7 +80,7 @@ fn view(row: TemplateRow) -> Template {
         state: row.state,
         current: row.current,
         implicit: row.implicit,
-        failure: row.failure,
+        failure_detail: row.failure,
         image: None,
         image_digest: None,
         registry_secret: None,
@@ -91,7 +91,7 @@ fn view(row: TemplateRow) -> Template {
         start: row.start,
         resources: row.resources.into(),
         created_at: row.created_at,
-        finished_at: row.finished_at,
+        ended_at: row.finished_at,
     };
     match row.source {
         Source::Base => Template { template: Some(BASE_TEMPLATE.to_owned()), ..bare },

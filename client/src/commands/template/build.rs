@@ -109,7 +109,7 @@ pub async fn run(args: BuildArgs, context: &Context) -> Result<ExitCode> {
         print_log(context, &template, true, true).await?;
         template = context.client.template(template.id.as_str()).await?;
     }
-    if let Some(failure) = &template.failure {
+    if let Some(failure) = &template.failure_detail {
         if context.json {
             output::print_json(&template)?;
         }

@@ -158,7 +158,7 @@ fn details(template: &Template) -> Table {
         ("id", template.id.to_string()),
         ("template", label(template)),
         ("state", state(template)),
-        ("failure", output::optional(template.failure.as_ref())),
+        ("failure", output::optional(template.failure_detail.as_ref())),
         ("from", source(template)),
         ("digest", output::optional(template.image_digest.as_ref().or(template.archive.as_ref()))),
         ("resources", format!("{} CPUs, {} MiB memory, {} MiB disk", size.cpus, size.memory_mib, size.disk_mib)),

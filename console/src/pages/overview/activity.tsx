@@ -10,11 +10,13 @@ export function useStats(window: number) {
 
 export type Stats = NonNullable<ReturnType<typeof useStats>["data"]>;
 
-export const formatMilliseconds = (milliseconds: number) => formatDuration(milliseconds / 1000);
+// The chart's axis has whole steps, for which seconds are too coarse.
+const toMilliseconds = (seconds?: number | null) => (seconds == null ? null : seconds * 1000);
+const formatMilliseconds = (milliseconds: number) => formatDuration(milliseconds / 1000);
 
 export function ActivityCharts({ stats, window }: { stats: ReturnType<typeof useStats>; window: number }) {
   const points = stats.data?.points ?? [];
-  const x = points.map(({ at }) => (window > 86400 ? `${formatDay(at)} ` : "") + formatClock(at, window < 3600));
+  const x = points.map(({ time }) => (window > 86400 ? `${formatDay(time)} ` : "") + formatClock(time, window < 3600));
   return (
     <>
       <Card title="Running sandboxes">
@@ -41,8 +43,8 @@ export function ActivityCharts({ stats, window }: { stats: ReturnType<typeof use
               format={formatMilliseconds}
               empty="Nothing was created in this period"
               series={[
-                { name: "Median", values: points.map((point) => point.create_ms_p50) },
-                { name: "99th percentile", values: points.map((point) => point.create_ms_p99) },
+                { name: "Median", values: points.map((point) => toMilliseconds(point.create_p50_seconds)) },
+                { name: "99th percentile", values: points.map((point) => toMilliseconds(point.create_p99_seconds)) },
               ]}
             />
           )}

@@ -1,5 +1,5 @@
-import { formatMib, formatMoney, formatNumber, Meter, plural, Stat } from "../../ui";
-import { formatMilliseconds, type Stats } from "./activity";
+import { formatDuration, formatMib, formatMoney, formatNumber, Meter, plural, Stat } from "../../ui";
+import type { Stats } from "./activity";
 import { useBudget, usePools, useQuota } from "./queries";
 
 const UNKNOWN = "—";
@@ -8,7 +8,7 @@ const total = (values: number[]) => values.reduce((sum, value) => sum + value, 0
 
 export function Headlines({ stats }: { stats?: Stats }) {
   const [quota, budget, pools] = [useQuota().data, useBudget().data, usePools().data?.items];
-  const latency = stats?.points.findLast((point) => point.create_ms_p50 != null)?.create_ms_p50;
+  const latency = stats?.points.findLast((point) => point.create_p50_seconds != null)?.create_p50_seconds;
   const over = (field: "created" | "denied") => total(stats?.points.map((point) => point[field]) ?? []);
   return (
     <div className="stats">
@@ -24,7 +24,7 @@ export function Headlines({ stats }: { stats?: Stats }) {
       />
       <Stat
         label="Latest create time"
-        value={latency == null ? UNKNOWN : formatMilliseconds(latency)}
+        value={latency == null ? UNKNOWN : formatDuration(latency)}
         hint={stats && `${formatNumber(over("created"))} created in this period`}
       />
       <Stat label="Denied" value={stats ? formatNumber(over("denied")) : UNKNOWN} hint="requests in this period" />

@@ -72,7 +72,7 @@ function Charts({ sandbox: { id, resources } }: { sandbox: Sandbox }) {
   );
   const samples = metrics.data?.samples ?? [];
   const shared = {
-    x: samples.map(({ at }) => formatClock(at)),
+    x: samples.map(({ time }) => formatClock(time)),
     empty: samples.length === 0 ? "Waiting for the first measurement" : undefined,
   };
   return (
@@ -83,7 +83,7 @@ function Charts({ sandbox: { id, resources } }: { sandbox: Sandbox }) {
             <LineChart
               {...shared}
               label="CPUs in use"
-              series={[{ name: "CPUs in use", values: samples.map((sample) => sample.cpu) }]}
+              series={[{ name: "CPUs in use", values: samples.map((sample) => sample.cpus) }]}
               limit={{ value: resources.cpus, label: `Limit of ${plural(resources.cpus, "CPU")}` }}
             />
           )}

@@ -34,7 +34,7 @@ const COLUMNS: Column<Snapshot>[] = [
           <strong className="break">{nameOf(snapshot)}</strong>
           {Object.keys(snapshot.labels).length > 0 && <Labels labels={snapshot.labels} />}
         </div>
-        {snapshot.error && <div className="small muted break">{snapshot.error}</div>}
+        {snapshot.failure_detail && <div className="small muted break">{snapshot.failure_detail}</div>}
       </>
     ),
   },

@@ -40,9 +40,9 @@ export function TemplatePage() {
       <Loaded query={query}>
         {(template) => (
           <>
-            {template.failure && (
+            {template.failure_detail && (
               <Alert tone="danger" title="The build failed">
-                {template.failure}
+                {template.failure_detail}
               </Alert>
             )}
             <div className="split">
@@ -67,7 +67,7 @@ export function TemplatePage() {
                       template.start && <span className="mono break">{commandText(template.start.command)}</span>,
                     ],
                     ["Created", <Time at={template.created_at} />],
-                    ["Build time", formatDuration(secondsBetween(template.created_at, template.finished_at))],
+                    ["Build time", formatDuration(secondsBetween(template.created_at, template.ended_at))],
                   ]}
                 />
               </Card>

@@ -746,11 +746,11 @@ class Snapshot(Model):
         extra="allow",
     )
     created_at: AwareDatetime
-    error: str | None = None
+    expires_at: AwareDatetime
+    failure_detail: str | None = None
     """
     Why it failed, for people.
     """
-    expires_at: AwareDatetime
     id: str = Field(..., pattern="^snp[a-z0-9]{26}$")
     kind: str
     labels: dict[str, str]

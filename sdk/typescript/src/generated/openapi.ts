@@ -3773,13 +3773,11 @@ export interface components {
             tenant_id: components["schemas"]["TenantId"];
         };
         MetricSample: {
-            /** Format: date-time */
-            at: string;
             /**
              * Format: double
              * @description The cores in use, on average since the sample before.
              */
-            cpu: number;
+            cpus: number;
             /**
              * Format: int64
              * @description What it has written to its own disk.
@@ -3787,6 +3785,8 @@ export interface components {
             disk_bytes?: number;
             /** Format: int64 */
             memory_bytes: number;
+            /** Format: date-time */
+            time: string;
         };
         /** @description Dollars for a million tokens. */
         ModelPrice: {
@@ -4237,10 +4237,10 @@ export interface components {
             items: {
                 /** Format: date-time */
                 created_at: string;
-                /** @description Why it failed, for people. */
-                error?: string | null;
                 /** Format: date-time */
                 expires_at: string;
+                /** @description Why it failed, for people. */
+                failure_detail?: string | null;
                 id: components["schemas"]["SnapshotId"];
                 kind: components["schemas"]["SnapshotKind"];
                 labels: {
@@ -4321,10 +4321,10 @@ export interface components {
                 created_at: string;
                 /** @description Whether the bare name means this version. */
                 current: boolean;
-                /** @description Why the build failed, for people. */
-                failure?: string | null;
                 /** Format: date-time */
-                finished_at?: string | null;
+                ended_at?: string | null;
+                /** @description Why the build failed, for people. */
+                failure_detail?: string | null;
                 id: components["schemas"]["TemplateId"];
                 image?: string | null;
                 /** @description What `image` stood for. */
@@ -4671,7 +4671,7 @@ export interface components {
             pool_id: components["schemas"]["PoolId"];
             template: string;
             /** Format: int32 */
-            version: number;
+            template_version: number;
         };
         PoolId: string;
         /** @description The first request in a while from one actor to one port. */
@@ -5331,10 +5331,10 @@ export interface components {
         Snapshot: {
             /** Format: date-time */
             created_at: string;
-            /** @description Why it failed, for people. */
-            error?: string | null;
             /** Format: date-time */
             expires_at: string;
+            /** @description Why it failed, for people. */
+            failure_detail?: string | null;
             id: components["schemas"]["SnapshotId"];
             kind: components["schemas"]["SnapshotKind"];
             labels: {
@@ -5423,17 +5423,12 @@ export interface components {
         };
         StatsPoint: {
             /**
-             * Format: date-time
-             * @description The end of the step.
-             */
-            at: string;
-            /**
              * Format: double
              * @description From the claim until the sandbox could run a command.
              */
-            create_ms_p50?: number | null;
+            create_p50_seconds?: number | null;
             /** Format: double */
-            create_ms_p99?: number | null;
+            create_p99_seconds?: number | null;
             /** Format: int64 */
             created: number;
             /**
@@ -5446,6 +5441,11 @@ export interface components {
              * @description At that time. A sandbox that has since been resumed counts as having run through its pause.
              */
             running: number;
+            /**
+             * Format: date-time
+             * @description The end of the step.
+             */
+            time: string;
         };
         /** @description Text that the command reads before end-of-file, or `true` to keep stdin open for `POST /stdin`. */
         Stdin: string | boolean;
@@ -5582,10 +5582,10 @@ export interface components {
             created_at: string;
             /** @description Whether the bare name means this version. */
             current: boolean;
-            /** @description Why the build failed, for people. */
-            failure?: string | null;
             /** Format: date-time */
-            finished_at?: string | null;
+            ended_at?: string | null;
+            /** @description Why the build failed, for people. */
+            failure_detail?: string | null;
             id: components["schemas"]["TemplateId"];
             image?: string | null;
             /** @description What `image` stood for. */
@@ -5606,7 +5606,7 @@ export interface components {
         };
         TemplateEvent: {
             /** @description Why its build failed. */
-            failure?: string | null;
+            failure_detail?: string | null;
             name: string;
             template_id: components["schemas"]["TemplateId"];
             /** Format: int32 */

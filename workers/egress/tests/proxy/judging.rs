@@ -184,7 +184,7 @@ async fn the_log_is_bounded_masked_and_written_first() {
     );
 
     rig.worker.is_spool_full.store(true, Relaxed);
-    problem(rig.client("api.test", 443, H1).await.get("/").await, 503, "audit_full").await;
+    problem(rig.client("api.test", 443, H1).await.get("/").await, 503, "audit_spool_full").await;
     assert_eq!(rig.arrivals.lock().connections, 0);
 }
 

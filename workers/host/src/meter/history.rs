@@ -19,7 +19,7 @@ pub(super) struct History {
 
 impl History {
     pub fn record(&mut self, cpu_time: Duration, memory_bytes: u64, disk_file: Option<&Path>) {
-        let cpu = match self.last {
+        let cpus = match self.last {
             Some((at, _)) if at.elapsed() < SPACING => return,
             Some((at, before)) => cpu_time.saturating_sub(before).div_duration_f64(at.elapsed()),
             None => 0.0,
@@ -29,7 +29,7 @@ impl History {
             self.samples.pop_front();
         }
         let disk_bytes = disk_file.and_then(|file| file.metadata().ok()).map_or(0, |file| file.blocks() * 512);
-        self.samples.push_back(MetricSample { at: Utc::now(), cpu, memory_bytes, disk_bytes });
+        self.samples.push_back(MetricSample { time: Utc::now(), cpus, memory_bytes, disk_bytes });
     }
 
     pub fn samples(&self) -> Vec<MetricSample> {

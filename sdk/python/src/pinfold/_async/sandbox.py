@@ -149,7 +149,7 @@ class AsyncSandbox(AsyncRunner):
             await runtime.sleep(_POLL_SECONDS)
             await snapshot.refresh()
         if snapshot.info.state == "failed":
-            raise errors.SnapshotFailed(snapshot.info.error or f"snapshot {snapshot.id} failed")
+            raise errors.SnapshotFailed(snapshot.info.failure_detail or f"snapshot {snapshot.id} failed")
         return snapshot
 
     async def fork(

@@ -148,7 +148,7 @@ class Sandbox(Runner):
             runtime.sleep(_POLL_SECONDS)
             snapshot.refresh()
         if snapshot.info.state == "failed":
-            raise errors.SnapshotFailed(snapshot.info.error or f"snapshot {snapshot.id} failed")
+            raise errors.SnapshotFailed(snapshot.info.failure_detail or f"snapshot {snapshot.id} failed")
         return snapshot
 
     def fork(self, *, idempotency_key: str | None = None, **request: Unpack[params.ForkSandbox]) -> builtins.list[Self]:
