@@ -70,6 +70,7 @@ enum Action {
         budget: BudgetOptions,
     },
     /// Release sandboxes, with all that is in them
+    #[command(visible_alias = "delete")]
     Rm {
         /// Their ids or names
         #[arg(required = true, value_name = "SANDBOX")]

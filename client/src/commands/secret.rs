@@ -32,6 +32,7 @@ enum Action {
     #[command(visible_alias = "ls")]
     List,
     /// Delete a secret
+    #[command(visible_alias = "delete")]
     Rm {
         #[arg(value_parser = name)]
         name: String,

@@ -57,6 +57,7 @@ enum Action {
         snapshot: SnapshotId,
     },
     /// Delete snapshots; sandboxes made from them are not affected
+    #[command(visible_alias = "delete")]
     Rm {
         /// Their ids
         #[arg(required = true, value_name = "SNAPSHOT")]
