@@ -134,9 +134,9 @@ function Snapshots({ id }: { id: string }) {
           },
           {
             header: "State",
-            cell: ({ state, error }) => (
+            cell: ({ state, failure_detail }) => (
               <>
-                <StateBadge state={state} /> {error}
+                <StateBadge state={state} /> {failure_detail}
               </>
             ),
           },
