@@ -131,3 +131,27 @@ async fn a_worker_that_cannot_work_exits_and_says_why() {
 
     assert_eq!(split.operator.items("/v1/workers").await.len(), 1);
 }
+
+#[tokio::test]
+async fn an_agent_dials_again_when_its_link_ends_right_behind_a_call() {
+    let mut split = Split::start(&[], &[]).await;
+    let sandbox = split.api.sandbox(json!({})).await;
+    // It keeps the worker from freezing the sandbox.
+    sandbox.in_background("sleep 600").await;
+    let record = fs::read(split.worker_dir().join("sandboxes").join(&sandbox.id).join("record.json")).unwrap();
+    let pid = serde_json::from_slice::<serde_json::Value>(&record).unwrap()["process"]["pid"].as_i64().unwrap();
+    let runtime = nix::unistd::Pid::from_raw(pid.try_into().unwrap());
+
+    kill(runtime, Signal::SIGSTOP).unwrap();
+    // The agent has nothing to answer yet, so no failed write tells it that the worker is gone.
+    let call = sandbox.direct.request(reqwest::Method::POST, "/execs").json(&json!({"command": "sleep 600"}));
+    tokio::spawn(call.send());
+    let starts = format!("/v1/audit?kind=exec.started&sandbox_id={}", sandbox.id);
+    until("the call is on its way", async || split.api.items(&starts).await.len() == 2).await;
+    split.worker.kill();
+    kill(runtime, Signal::SIGCONT).unwrap();
+    split.worker.start();
+
+    split.ready().await;
+    assert_eq!(sandbox.sh("echo again").await, "again\n");
+}

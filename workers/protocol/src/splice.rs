@@ -108,23 +108,23 @@ impl AsyncRead for Spliced {
         // Also while there is a socket, which may be taken away with the waker that it holds.
         state.reader = Some(cx.waker().clone());
         let Some(socket) = &mut state.socket else { return Poll::Pending };
-        if !state.expects_cut || buf.remaining() == 0 {
-            return Pin::new(socket).poll_read(cx, buf);
+        if buf.remaining() == 0 {
+            return Poll::Ready(Ok(()));
         }
-        // `poll_read` takes a short read for a drained socket, and gVisor sends no event for an end that came with it.
+        // `poll_read` takes a short read for a drained socket, and gVisor sends no event for an end that came with it:
+        // that of a cut, or of a worker that died while the sandbox was frozen.
         let count = loop {
             ready!(socket.poll_read_ready(cx))?;
-            match socket.try_read(buf.initialize_unfilled()) {
+            match socket.try_read_buf(buf) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 read => break read?,
             }
         };
-        if count == 0 {
+        if count == 0 && state.expects_cut {
             (state.socket, state.expects_cut) = (None, false);
             self.0.0.was_cut.notify_one();
             return Poll::Pending;
         }
-        buf.advance(count);
         Poll::Ready(Ok(()))
     }
 }

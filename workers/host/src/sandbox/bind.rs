@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use pinfold_domain::{SandboxId, image::Image};
+use pinfold_domain::{SandboxId, StopReason, image::Image};
 use pinfold_protocol::{
     guest::{ConfigureRequest, Fault, Mount},
     worker::{Attachments, BindRequest},
@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::{
     Registry,
-    instance::{Phase, Sandbox},
+    instance::{Phase, Sandbox, Stop},
     network,
     still::LEASE_WAIT,
 };
@@ -21,6 +21,7 @@ use crate::{
     gpus::Assigned,
     manifests::{self, AttachError, Attached, GuestMount},
     runtime::Feature,
+    state::Ending,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +67,14 @@ impl Registry {
         if timeout(LEASE_WAIT, self.lease.valid()).await.is_err() || !sandbox.thaw(&self.lease).await? {
             return Err(BindError::LeaseLapsed);
         }
-        let agent = sandbox.connected().await.ok_or(BindError::NoAgent)?;
+        let Some(agent) = sandbox.connected().await else {
+            // Nobody has used it yet, so another is better than a longer wait.
+            if !sandbox.interrupted.is_cancelled() {
+                let ending = Ending::new(StopReason::Failed, "its agent did not connect to the worker again");
+                sandbox.request_stop(Stop { ending, report: true, paused: false });
+            }
+            return Err(BindError::NoAgent);
+        };
         let (team_id, allowance) = (request.team_id.parse().ok(), request.allowance.take());
         let sealed = request.client_public_key.is_some();
         self.merge_grants(request.grants.take().unwrap_or_default(), Some(&sandbox.id));
