@@ -300,3 +300,25 @@ async fn bad_requests_are_refused_with_the_cause() {
     api.using(other.direct.credential.as_deref()).post("/execs", invalid).await.problem(404, "not_found");
     assert!(Api::new(sandbox.created["data_url"].as_str().unwrap(), None).answers("/healthz").await);
 }
+
+#[tokio::test]
+async fn a_command_that_needs_no_shell_runs_as_it_would_in_one() {
+    let stack = Stack::start().await;
+    let sandbox = stack.sandbox(json!({})).await;
+    sandbox
+        .sh("echo 'echo $BASH_VERSION $1' >script; chmod +x script; touch closed; mkdir real; ln -s real link")
+        .await;
+    for command in ["env", "cat /proc/self/cmdline", "../script one", "../closed", "../real", "absent", "ls -d ../none"]
+    {
+        let mut outcomes = Vec::new();
+        for request in
+            [json!({"command": command, "cwd": "link"}), json!({"argv": ["bash", "-c", command], "cwd": "link"})]
+        {
+            let exec = sandbox.exec(request).await;
+            let mut lines: Vec<_> = exec["stdout"].as_str().unwrap().lines().map(str::to_owned).collect();
+            lines.sort();
+            outcomes.push((lines, exec["stderr"].clone(), exec["exit_code"].clone()));
+        }
+        assert_eq!(outcomes[0], outcomes[1], "{command}");
+    }
+}

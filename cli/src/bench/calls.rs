@@ -19,32 +19,32 @@ const CONTENT: &[u8] = &[b'x'; 1024];
 
 pub async fn run(stack: &Stack, scale: Scale) -> Result<Vec<Row>> {
     let sandbox = stack.client.data(&stack.quiet_sandbox().await?);
-    Ok(vec![shell_commands(&sandbox, scale).await?, file_calls(&sandbox, scale).await?])
+    Ok(vec![
+        shell_commands(&sandbox, "shell command, a plain program", "uname -s", scale).await?,
+        shell_commands(&sandbox, "shell command that needs bash", "cd / && true", scale).await?,
+        file_calls(&sandbox, scale).await?,
+    ])
 }
 
-async fn shell_commands(sandbox: &SandboxClient, scale: Scale) -> Result<Row> {
-    let request = StartExec { command: Some("true".to_owned()), ..StartExec::default() };
+async fn shell_commands(sandbox: &SandboxClient, name: &'static str, command: &str, scale: Scale) -> Result<Row> {
+    let request = StartExec { command: Some(command.to_owned()), ..StartExec::default() };
     let (mut sh, mut bash, mut commands) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..scale.pick(30, 1) {
-        sh.extend(time_spawns(sandbox, &["/bin/sh", "-c", "true"]).await?);
-        bash.extend(time_spawns(sandbox, &["/bin/bash", "-c", "true"]).await?);
+    for _ in 0..scale.pick(20, 1) {
+        sh.extend(time_spawns(sandbox, &["/bin/sh", "-c", command]).await?);
+        bash.extend(time_spawns(sandbox, &["/bin/bash", "-c", command]).await?);
         for _ in 0..SAMPLES_PER_ROUND {
             let began = Instant::now();
             let exec = sandbox.start_exec(&request).await?;
             commands.push(began.elapsed());
-            ensure!(exec.exit_code == Some(0), "`true` failed in the sandbox: {}", exec.stderr.escape_debug());
+            ensure!(exec.exit_code == Some(0), "`{command}` failed in the sandbox: {}", exec.stderr.escape_debug());
         }
     }
-    let figure = Figure::of_times("shell command", &commands)?;
+    let figure = Figure::of_times(name, &commands)?;
     let (sh, bash) = (Figure::of_times("bare sh -c", &sh)?, Figure::of_times("bare bash -c", &bash)?);
     Ok(Row {
         target: "p50 at most 1.5 ms over sh -c",
         met: figure.p50 - sh.p50 <= 1.5,
-        note: Some(format!(
-            "{:.2} ms over sh, {:.2} ms over bash, which runs it",
-            figure.p50 - sh.p50,
-            figure.p50 - bash.p50
-        )),
+        note: Some(format!("{:.2} ms over sh, {:.2} ms over bash", figure.p50 - sh.p50, figure.p50 - bash.p50)),
         figure,
         beside: vec![sh, bash],
     })

@@ -14,6 +14,7 @@ use pinfold_protocol::guest::{Description, StartRequest};
 use super::{
     capture::{Capture, may_change_environment},
     groups::Layer,
+    plain::Plain,
 };
 use crate::{
     fault::{Result, invalid},
@@ -29,12 +30,28 @@ const SHELLS: [(&str, &str); 4] =
 
 pub type Environment = BTreeMap<Bytes, Bytes>;
 
-pub struct Launch {
-    /// Where the program may be, in order.
+pub struct Program {
+    /// Where it may be, in order.
     pub candidates: Vec<CString>,
     /// Never empty.
     pub argv: Vec<CString>,
     pub env: Vec<CString>,
+}
+
+impl Program {
+    fn new(candidates: Vec<PathBuf>, argv: Vec<impl Into<Vec<u8>>>, env: &Environment) -> Result<Self> {
+        Ok(Self {
+            candidates: candidates.into_iter().map(c_path).collect::<Result<_>>()?,
+            argv: argv.into_iter().map(c_string).collect::<Result<_>>()?,
+            env: env.iter().map(|(name, value)| c_string([name, &b"="[..], value].concat())).collect::<Result<_>>()?,
+        })
+    }
+}
+
+pub struct Launch {
+    /// Tried first, for a command that needs no shell.
+    pub plain: Option<Program>,
+    pub program: Program,
     pub cwd: CString,
     pub user: User,
     /// For a command of a task group that may change its environment.
@@ -55,7 +72,7 @@ impl Launch {
         let search_path = env.get(&b"PATH"[..]).cloned().unwrap_or(DEFAULT_PATH.into());
         let search = |program| candidates(program, &search_path);
 
-        let mut capture = None;
+        let (mut capture, mut plain) = (None, None);
         let (candidates, argv) = match (&description.command, &description.argv[..]) {
             (Some(command), _) => {
                 let shell = SHELLS.into_iter().find(|(_, path)| access(*path, AccessFlags::X_OK).is_ok());
@@ -65,6 +82,8 @@ impl Launch {
                 if description.task_group_id.is_some() && may_change_environment(command) {
                     let (armed, to_run) = Capture::arm(command, name == "bash", &mut env, &user)?;
                     (capture, text) = (Some(armed), to_run);
+                } else if name == "bash" {
+                    plain = Plain::of(command, &env, &cwd);
                 }
                 (candidates, vec![name.to_owned(), "-c".to_owned(), text])
             }
@@ -72,9 +91,8 @@ impl Launch {
             (None, []) => return Err(invalid("give a `command`, or an `argv` that starts with a program")),
         };
         Ok(Self {
-            candidates: candidates.into_iter().map(c_path).collect::<Result<_>>()?,
-            argv: argv.into_iter().map(c_string).collect::<Result<_>>()?,
-            env: env.iter().map(|(name, value)| c_string([name, &b"="[..], value].concat())).collect::<Result<_>>()?,
+            plain: plain.map(|Plain { program, argv, env }| Program::new(vec![program], argv, &env)).transpose()?,
+            program: Program::new(candidates, argv, &env)?,
             cwd: c_path(cwd)?,
             user,
             capture,

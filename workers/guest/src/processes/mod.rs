@@ -1,6 +1,6 @@
 //! The `Processes` service.
 //!
-//! [`table`] starts a command through [`launch`] and [`spawn`] and keeps its [`exec`] record. One [`supervise`] task
+//! [`table`] starts a command through [`launch`], [`plain`] and [`spawn`] and keeps its [`exec`] record. One [`supervise`] task
 //! then moves its output into the [`log`], where [`watch`] reads it, and ends its [`tree`] when asked. For a command
 //! of a task group, [`capture`] learns what it exported, and [`groups`] hands that on.
 
@@ -10,6 +10,7 @@ mod groups;
 mod launch;
 mod log;
 mod marks;
+mod plain;
 mod reaper;
 mod records;
 mod spawn;

@@ -18,7 +18,10 @@ use std::{
 
 use nix::{errno::Errno, unistd::Pid};
 
-use super::{launch::Launch, stdio::ChildStdio};
+use super::{
+    launch::{Launch, Program},
+    stdio::ChildStdio,
+};
 
 const STACK_BYTES: usize = 32 << 10;
 
@@ -81,8 +84,8 @@ pub fn spawn(
         process_limit: limits.processes.map(|limit| limit.map(u64::from)),
         mark: limits.mark.map(|mark| [mark; 2]),
         replace_dev_tty: matches!(stdio, ChildStdio::Terminal { .. }) && *DEV_TTY_IS_BROKEN,
-        argv: pointers(&launch.argv),
-        env: pointers(&launch.env),
+        plain: launch.plain.as_ref().map(Prepared::new),
+        program: Prepared::new(&launch.program),
         failure: None,
     };
     let mut stack = MaybeUninit::<Stack>::uninit();
@@ -98,8 +101,11 @@ pub fn spawn(
     }
 }
 
-fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+/// The arguments of `execve`.
+struct Prepared<'a> {
+    candidates: &'a [CString],
+    argv: Vec<*const c_char>,
+    env: Vec<*const c_char>,
 }
 
 struct Child<'a> {
@@ -110,8 +116,8 @@ struct Child<'a> {
     process_limit: Option<[u64; 2]>,
     mark: Option<[u64; 2]>,
     replace_dev_tty: bool,
-    argv: Vec<*const c_char>,
-    env: Vec<*const c_char>,
+    plain: Option<Prepared<'a>>,
+    program: Prepared<'a>,
     failure: Option<Failure>,
 }
 
@@ -170,14 +176,26 @@ impl Child<'_> {
             call!(EnterDirectory, SYS_chdir, cwd.as_ptr())?;
             call!(Prepare, SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const no_signals, 0, size_of::<u64>())?;
         }
-        Err(Failure { step: Step::Execute, errno: self.execute() })
+        if let Some(plain) = &self.plain {
+            // If this fails, the shell says why, or runs the file as a script.
+            plain.execute();
+        }
+        Err(Failure { step: Step::Execute, errno: self.program.execute() })
+    }
+}
+
+impl<'a> Prepared<'a> {
+    fn new(Program { candidates, argv, env }: &'a Program) -> Self {
+        let pointers =
+            |strings: &[CString]| strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
+        Self { candidates, argv: pointers(argv), env: pointers(env) }
     }
 
     /// Returns only if no candidate could be run, with the most telling reason.
     fn execute(&self) -> Errno {
         let mut reason = Errno::ENOENT;
-        for program in &self.launch.candidates {
-            // SAFETY: `argv` and `env` end in a null pointer, and point to strings that `launch` keeps alive.
+        for program in self.candidates {
+            // SAFETY: `argv` and `env` end in a null pointer, and point to strings that the borrowed `Program` keeps alive.
             unsafe { libc::syscall(libc::SYS_execve, program.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
             match Errno::last() {
                 Errno::ENOENT | Errno::ENOTDIR => {}

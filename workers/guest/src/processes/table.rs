@@ -189,7 +189,7 @@ impl Table {
 
 /// What a shell would print about a program that it cannot run.
 fn complaint(launch: &Launch, failure: Failure) -> String {
-    let program = launch.argv[0].to_string_lossy();
+    let program = launch.program.argv[0].to_string_lossy();
     match failure.errno {
         Errno::ENOENT if !program.contains('/') => format!("{program}: command not found"),
         errno => format!("{program}: {}", errno.desc()),
