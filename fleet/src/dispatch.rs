@@ -9,6 +9,7 @@ use pinfold_protocol::{
     worker::{BindReply, BindRequest, Command, DestroyRequest, LaunchRequest, Resources},
 };
 use pinfold_store::{ClaimedSandbox, SandboxRow, Stop};
+use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use crate::{Fleet, FleetError, grants::claimed_revisions, snapshots::Root};
@@ -29,20 +30,36 @@ pub enum Handover {
 impl Fleet {
     /// Starts a sandbox on its worker. If the worker says that it never can, the start or the resume is rolled back.
     pub async fn launch(&self, sandbox: &SandboxRow) -> Result<(), FleetError> {
-        self.try_launch(sandbox).await.map(drop)
+        let claimed = if sandbox.facts().claimed { self.store.claimed_sandbox(&sandbox.id).await? } else { None };
+        self.try_launch(sandbox, claimed.as_ref()).await.map(drop)
     }
 
     /// Launches and binds a placement whose files are in its snapshot: a resume, or a fork.
     pub async fn restore(&self, sandbox: &ClaimedSandbox) -> Result<(), FleetError> {
-        if sandbox.row.launched || self.try_launch(&sandbox.row).await? {
-            self.bind(sandbox, &[]).await?;
-        }
-        Ok(())
+        self.start(sandbox, &[], Duration::MAX).await.map(drop)
     }
 
-    /// As [`Self::launch`]. False if it has been rolled back.
-    pub async fn try_launch(&self, sandbox: &SandboxRow) -> Result<bool, FleetError> {
-        let cause = match self.launch_request(sandbox).await? {
+    /// Launches a sandbox unless it is warm, and binds it. `None` if the launch takes longer than `patience`.
+    pub async fn start(
+        &self,
+        sandbox: &ClaimedSandbox,
+        file_contents: &[u8],
+        patience: Duration,
+    ) -> Result<Option<Handover>, FleetError> {
+        if !sandbox.row.launched {
+            let Ok(launched) = timeout(patience, self.try_launch(&sandbox.row, Some(sandbox))).await else {
+                return Ok(None);
+            };
+            if !launched? {
+                return Ok(Some(Handover::Stopping));
+            }
+        }
+        self.bind(sandbox, file_contents).await.map(Some)
+    }
+
+    /// False if it has been rolled back.
+    async fn try_launch(&self, sandbox: &SandboxRow, claimed: Option<&ClaimedSandbox>) -> Result<bool, FleetError> {
+        let cause = match self.launch_request(sandbox, claimed).await? {
             Ok(request) => match self.connection(&sandbox.worker_id).await?.calls.launch(request).await {
                 Ok(_) => return Ok(self.store.mark_launched(sandbox).await.map(|()| true)?),
                 Err(status) => match status.code() {
@@ -58,14 +75,17 @@ impl Fleet {
     }
 
     /// The request, or why the sandbox has nothing to start from.
-    async fn launch_request(&self, sandbox: &SandboxRow) -> Result<Result<LaunchRequest, String>, FleetError> {
+    async fn launch_request(
+        &self,
+        sandbox: &SandboxRow,
+        claimed: Option<&ClaimedSandbox>,
+    ) -> Result<Result<LaunchRequest, String>, FleetError> {
         let pinfold_domain::Resources { millicpus, memory_mib, disk_mib, gpus } = sandbox.shape.resources;
-        let claimed = if sandbox.facts().claimed { self.store.claimed_sandbox(&sandbox.id).await? } else { None };
-        let Root { image, restore } = match self.root_of(sandbox, claimed.as_ref()).await? {
+        let Root { image, restore } = match self.root_of(sandbox, claimed).await? {
             Ok(root) => root,
             Err(cause) => return Ok(Err(cause)),
         };
-        let attachments = match &claimed {
+        let attachments = match claimed {
             Some(claimed) if restore.is_some() => Some(self.attachments(claimed).await?),
             _ => None,
         };
@@ -82,7 +102,7 @@ impl Fleet {
             image,
             restore,
             attachments,
-            traceparent: step.or_else(|| claimed?.traceparent),
+            traceparent: step.or_else(|| claimed?.traceparent.clone()),
         }))
     }
 
@@ -188,5 +208,5 @@ pub(crate) async fn within<T>(
     deadline: Duration,
     call: impl Future<Output = Result<T, Status>>,
 ) -> Result<Result<T, Status>, FleetError> {
-    tokio::time::timeout(deadline, call).await.map_err(|_| FleetError::Slow(deadline))
+    timeout(deadline, call).await.map_err(|_| FleetError::Slow(deadline))
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use axum::{extract::State, http::StatusCode};
+use futures::FutureExt;
 use pinfold_contract::{
     Chain, Code, Problem,
     extract::{IdempotencyKey, Json},
@@ -31,6 +32,8 @@ use crate::{
 /// After this, the reply is 202 and the workflow carries on.
 pub(super) const START_PATIENCE: Duration = Duration::from_secs(60);
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(1);
+/// For the caller's first command, before workflows and the pool's refill compete with it for the CPU.
+const HEAD_START: Duration = Duration::from_millis(100);
 /// How often a create that waits for room asks again.
 const QUEUE_POLL: Duration = Duration::from_millis(500);
 
@@ -231,20 +234,19 @@ impl Create {
     /// Launches and binds at once, as a turn through Temporal would take a good part of a start. The workflow gets a
     /// sandbox with repos or inputs to fetch, and whatever is slow or cut off here.
     async fn start(&self, mut sandbox: ClaimedSandbox) -> ApiResult<ClaimedSandbox> {
-        let is_quick = sandbox.manifest.repos.is_empty() && sandbox.manifest.inputs.is_empty();
-        if is_quick && !sandbox.row.launched {
-            let launch = tokio::time::timeout(LAUNCH_PATIENCE, self.app.fleet.try_launch(&sandbox.row));
-            sandbox.row.launched = matches!(launch.await, Ok(Ok(true)));
-        }
-        if is_quick && sandbox.row.launched {
-            match self.app.fleet.bind(&sandbox, &self.claim.file_contents).await {
-                Ok(Handover::Running(guest_certificate)) => {
-                    self.app.store.flush_outbox();
-                    (sandbox.row.state, sandbox.row.guest_certificate) = (SandboxState::Running, guest_certificate);
+        if sandbox.manifest.repos.is_empty() && sandbox.manifest.inputs.is_empty() {
+            match self.app.fleet.start(&sandbox, &self.claim.file_contents, LAUNCH_PATIENCE).await {
+                Ok(Some(Handover::Running(guest_certificate))) => {
+                    let store = self.app.store.clone();
+                    tokio::spawn(tokio::time::sleep(HEAD_START).map(move |()| store.flush_outbox()));
+                    let row = &mut sandbox.row;
+                    (row.state, row.launched, row.guest_certificate) = (SandboxState::Running, true, guest_certificate);
                     return Ok(sandbox);
                 }
-                Ok(Handover::Stopping) => {}
-                Err(error) => tracing::warn!(session.id = %sandbox.row.id, error = %Chain(&error), "could not bind"),
+                Ok(Some(Handover::Stopping) | None) => {}
+                Err(error) => {
+                    tracing::warn!(session.id = %sandbox.row.id, error = %Chain(&error), "a start is left to its workflow")
+                }
             }
         }
         self.app.store.flush_outbox();
