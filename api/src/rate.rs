@@ -1,33 +1,47 @@
-//! How fast each key may call this server.
+//! How fast each tenant and each key may call this server.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{hash::Hash, num::NonZeroU32, sync::Arc, time::Duration};
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use moka::sync::Cache;
 use pinfold_contract::{Code, Problem};
-use pinfold_domain::ApiKeyId;
+use pinfold_domain::{ApiKeyId, TenantId};
 use pinfold_store::Scope;
 
-/// A key that has been quiet may make this many seconds' requests at once.
+/// A caller that has been quiet may make this many seconds' requests at once.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(2).unwrap();
 
 pub struct Rates {
     most: NonZeroU32,
-    limiters: Cache<ApiKeyId, Arc<DefaultDirectRateLimiter>>,
+    tenants: Limiters<TenantId>,
+    keys: Limiters<ApiKeyId>,
 }
 
 impl Rates {
-    /// `most` is in requests a second.
+    /// `most` is in requests a second, for all of a tenant's keys together, since a tenant can make more keys.
     pub fn new(most: NonZeroU32) -> Self {
-        Self { most, limiters: Cache::builder().max_capacity(100_000).time_to_idle(Duration::from_secs(60)).build() }
+        Self { most, tenants: Limiters::new(), keys: Limiters::new() }
     }
 
     pub fn admit(&self, scope: &Scope) -> Result<(), Problem> {
-        let Some(key) = scope.key() else { return Ok(()) };
-        let rate = scope.rate_limit().and_then(NonZeroU32::new).map_or(self.most, |own| own.min(self.most));
+        // First, so that what a key is refused costs its tenant nothing.
+        if let Some((key, own)) = scope.key().zip(scope.rate_limit().and_then(NonZeroU32::new)) {
+            self.keys.admit("this key", key, own)?;
+        }
+        self.tenants.admit("this tenant", scope.tenant(), self.most)
+    }
+}
+
+struct Limiters<Id>(Cache<Id, Arc<DefaultDirectRateLimiter>>);
+
+impl<Id: Clone + Hash + Eq + Send + Sync + 'static> Limiters<Id> {
+    fn new() -> Self {
+        Self(Cache::builder().max_capacity(100_000).time_to_idle(Duration::from_secs(60)).build())
+    }
+
+    fn admit(&self, who: &str, id: &Id, rate: NonZeroU32) -> Result<(), Problem> {
         let quota = Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST_SECONDS));
-        self.limiters.get_with_by_ref(key, || Arc::new(RateLimiter::direct(quota))).check().map_err(|_| {
-            Problem::new(Code::RateLimited, format!("this key may make {rate} requests a second; slow down"))
-        })
+        let refuse = |_| Problem::new(Code::RateLimited, format!("{who} may make {rate} requests a second; slow down"));
+        self.0.get_with_by_ref(id, || Arc::new(RateLimiter::direct(quota))).check().map_err(refuse)
     }
 }

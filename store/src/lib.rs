@@ -66,13 +66,18 @@ pub use secrets::{KeyRing, KeyRingError, Rotation, SecretRow, Unreadable, Unread
 use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Transaction, postgres::PgPoolOptions};
 pub use teams::TeamRow;
 pub use tenants::{OperatorTx, TenantRow};
-use tokio::sync::{Mutex, Notify, OwnedMutexGuard, broadcast};
+use tokio::{
+    sync::{Mutex, Notify, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, broadcast},
+    time::timeout,
+};
 pub use transitions::Stop;
 pub use worker_keys::{WorkerKeyRow, WorkerKeys};
 pub use workers::{Capacity, Placement, WorkerReport, WorkerRow};
 
 /// For each of the two pools of connections.
 const MAX_CONNECTIONS: u32 = 16;
+/// What one tenant may hold of them, so that its flood neither takes all nor fills Postgres's cores.
+const TENANT_CONNECTIONS: usize = 4;
 /// Outlasts a burst of restores that starves a Postgres on the same machine.
 const ACQUIRE_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -113,11 +118,17 @@ pub struct Store {
     owner: PgPool,
     tenant: PgPool,
     secret_keys: Arc<KeyRing>,
-    /// Exclusive transactions wait here, where they hold no connection that other tenants need.
-    turns: Arc<Mutex<HashMap<TenantId, Arc<Mutex<()>>>>>,
+    shares: Arc<Mutex<HashMap<TenantId, Share>>>,
     /// Both of these only save this process a wait. Other replicas' changes are found by polling.
     outbox_written: Arc<Notify>,
     sandbox_moved_on: broadcast::Sender<SandboxId>,
+}
+
+/// A tenant's transactions wait here, where they hold no connection that other tenants need.
+#[derive(Clone)]
+struct Share {
+    connections: Arc<Semaphore>,
+    exclusive: Arc<Mutex<()>>,
 }
 
 /// A transaction on behalf of one caller. It rolls back unless it is committed.
@@ -125,6 +136,7 @@ pub struct TenantTx<'a> {
     tx: Transaction<'static, Postgres>,
     scope: &'a Scope,
     secret_keys: Arc<KeyRing>,
+    _connection: Option<OwnedSemaphorePermit>,
     _turn: Option<OwnedMutexGuard<()>>,
 }
 
@@ -146,7 +158,7 @@ impl Store {
             owner,
             tenant,
             secret_keys: secret_keys.into(),
-            turns: Arc::default(),
+            shares: Arc::default(),
             outbox_written: Arc::default(),
             sandbox_moved_on: broadcast::Sender::new(1024),
         })
@@ -168,8 +180,7 @@ impl Store {
     /// A transaction that waits for the tenant's other exclusive ones, so that what it counts stays true.
     pub async fn begin_exclusive<'a>(&self, scope: &'a Scope) -> Result<TenantTx<'a>> {
         let lock = format!("; SELECT pg_advisory_xact_lock(hashtextextended('{}', 0))", scope.tenant());
-        let turn = self.turns.lock().await.entry(scope.tenant().clone()).or_default().clone();
-        let turn = turn.lock_owned().await;
+        let turn = self.share_of(scope).await.exclusive.lock_owned().await;
         Ok(TenantTx { _turn: Some(turn), ..self.begin_with(scope, &lock).await? })
     }
 
@@ -179,8 +190,15 @@ impl Store {
         let trace =
             scope.traceparent().map(|text| format!("; SET LOCAL pinfold.traceparent = '{text}'")).unwrap_or_default();
         let begin = format!("BEGIN; SET LOCAL pinfold.tenant_id = '{}'; {actor}{trace}{more}", scope.tenant());
+        let connection = self.share_of(scope).await.connections.acquire_owned();
+        let connection = timeout(ACQUIRE_DEADLINE, connection).await.map_err(|_| sqlx::Error::PoolTimedOut)?;
         let tx = self.tenant.begin_with(AssertSqlSafe(begin)).await?;
-        Ok(TenantTx { tx, scope, secret_keys: self.secret_keys.clone(), _turn: None })
+        Ok(TenantTx { tx, scope, secret_keys: self.secret_keys.clone(), _connection: connection.ok(), _turn: None })
+    }
+
+    async fn share_of(&self, scope: &Scope) -> Share {
+        let unused = || Share { connections: Semaphore::new(TENANT_CONNECTIONS).into(), exclusive: Arc::default() };
+        self.shares.lock().await.entry(scope.tenant().clone()).or_insert_with(unused).clone()
     }
 }
 

@@ -84,3 +84,28 @@ async fn quotas_hold_in_every_dimension_and_under_a_burst() {
     let refusal = stack.api.using(key["api_key"].as_str()).post("/v1/sandboxes", json!({})).await;
     assert!(refusal.problem(429, "quota_exceeded")["detail"].as_str().unwrap().contains("tenant's quota"));
 }
+
+#[tokio::test]
+async fn a_tenant_s_keys_share_its_rate_and_its_stuck_requests_hold_up_no_other_tenant() {
+    let stack = Stack::with(&["--pool-size", "0", "--rate-limit", "20"]).await;
+    let other = stack.operator.post("/v1/tenants", json!({"name": "other"})).await.json(201);
+    let other = stack.api.using(other["api_key"].as_str());
+    let second = stack.api.post("/v1/api-keys", json!({})).await.json(201);
+    let keys = [stack.api.clone(), stack.api.using(second["api_key"].as_str())];
+    for api in keys.iter().chain([&other]) {
+        api.get("/v1/me").await.json(200);
+    }
+
+    let mut database = stack.database().await;
+    sqlx::raw_sql("BEGIN; LOCK run_states").execute(&mut database).await.unwrap();
+    // Neither key passes the burst alone, and those that are let in outnumber the server's connections.
+    let flood = keys.iter().flat_map(|api| (0..35).map(|_| api.clone()));
+    let mut flood: tokio::task::JoinSet<_> = flood.map(|api| async move { api.get("/v1/run-states").await }).collect();
+    let refusal = flood.join_next().await.unwrap().unwrap().problem(429, "rate_limited");
+    assert!(refusal["detail"].as_str().unwrap().contains("this tenant"), "{refusal}");
+    other.get("/v1/sandboxes").await.json(200);
+
+    sqlx::raw_sql("COMMIT").execute(&mut database).await.unwrap();
+    let statuses: std::collections::BTreeSet<_> = flood.join_all().await.iter().map(|reply| reply.status).collect();
+    assert_eq!(statuses, [200, 429].into());
+}

@@ -29,7 +29,7 @@ pub struct ControlOptions {
     #[arg(long, env = "PINFOLD_LEASE_SECONDS", value_name = "N", default_value_t = 600)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
     pub(super) lease_seconds: u64,
-    /// The most requests a second that one key may make to this server
+    /// The most requests a second that one tenant may make to this server
     #[arg(long, env = "PINFOLD_RATE_LIMIT", value_name = "N", default_value = "1000")]
     pub(super) rate_limit: NonZeroU32,
     /// Remove the records of sandboxes, tasks and workers that ended this long ago
