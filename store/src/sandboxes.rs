@@ -15,6 +15,8 @@ use crate::{PageRequest, Paged, Result, Store, StoreError, StoredManifest, Tenan
 
 /// How often a wait looks for a change that another replica made.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How many of a filter's labels are looked up in their index. Each more makes the query slower to plan.
+const INDEXED_LABELS: usize = 3;
 
 /// What a [`SandboxRow`] is read from: everything but the files' contents.
 macro_rules! sandbox_columns {
@@ -215,8 +217,13 @@ impl TenantTx<'_> {
     }
 
     pub async fn sandboxes(&mut self, filter: &SandboxFilter, page: &PageRequest) -> Result<Paged<ClaimedSandbox>> {
-        let mut query = QueryBuilder::new(concat!("SELECT ", sandbox_columns!(), " FROM sandboxes WHERE team_id = "));
-        query.push_bind(self.scope.team().as_str());
+        let mut query = QueryBuilder::new(concat!("SELECT ", sandbox_columns!(), " FROM sandboxes"));
+        for (place, (key, value)) in filter.labels.iter().take(INDEXED_LABELS).enumerate() {
+            query.push(" JOIN (SELECT team_id, created_at, id FROM sandbox_labels WHERE digest = label_digest(");
+            query.push_bind(key).push(", ").push_bind(value);
+            query.push(format!(")) AS label_{place} USING (team_id, created_at, id)"));
+        }
+        query.push(" WHERE team_id = ").push_bind(self.scope.team().as_str());
         if !filter.states.is_empty() {
             // Spelled out, so that the planner can use the indexes that leave stopped sandboxes out.
             let states = SandboxState::ALL.iter().filter(|state| filter.states.contains(state));

@@ -117,6 +117,9 @@ async fn lists_filter_and_page_newest_first() {
         let expected: Vec<_> = expected.iter().map(|index| &*made[*index]).collect();
         assert_eq!(ids(&stack.api.items(&format!("/v1/sandboxes?{query}")).await), expected, "{query}");
     }
+    stack.api.patch(&format!("/v1/sandboxes/{}", made[2]), json!({"labels": {"parity": "none"}})).await.json(200);
+    assert_eq!(ids(&stack.api.items("/v1/sandboxes?label=parity=none").await), [&*made[2]]);
+    assert_eq!(ids(&stack.api.items("/v1/sandboxes?label=parity=even").await), [&*made[0], &*made[4]]);
     for (query, field) in [
         ("limit=0", "limit"),
         ("limit=x", "limit"),

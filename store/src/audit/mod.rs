@@ -86,7 +86,8 @@ impl Store {
         if scope.only_team().is_some_and(|only| only != team.as_str()) {
             return Ok(AuditPage { entries: Vec::new(), next: None });
         }
-        let mut tx = self.begin(scope).await?;
+        // A plan for any kind or sandbox would walk the whole log to find a rare one.
+        let mut tx = self.begin_with(scope, "; SET LOCAL plan_cache_mode = force_custom_plan").await?;
         let page = read(&mut *tx.tx, team, filter, limit).await?;
         tx.commit().await.map(|()| page)
     }

@@ -33,6 +33,7 @@ ADD_SANDBOXES = """
         'id', copies.id, 'created_at', at, 'launched_at', at, 'stopped_at', at + interval '1 minute',
         'name', 'old-' || n, 'labels', jsonb_build_object('run', 'old-' || n))) AS copy;
     ALTER TABLE sandboxes ENABLE TRIGGER USER;
+    INSERT INTO sandbox_labels SELECT team_id, label_digest('run', 'old-' || n), at, id FROM copies;
     INSERT INTO meters SELECT copy.* FROM copies, jsonb_populate_record(meter, jsonb_build_object(
         'sandbox_id', id, 'accounts', ARRAY[id], 'reported_at', at)) AS copy;
     INSERT INTO ledger (tenant_id, team_id, day, sandbox_id, wall_ms)
@@ -89,7 +90,7 @@ async def _fill(stack: Stack, model: Json, count: int) -> None:
         await database.execute("SET statement_timeout = '10min'")
         await database.execute(PLAN_COPIES, {"model": model["id"], "count": count})
         await database.execute(ADD_SANDBOXES)
-        await database.execute("ANALYZE sandboxes, meters, ledger")
+        await database.execute("ANALYZE sandboxes, sandbox_labels, meters, ledger")
         await database.execute(ADD_EVENTS, [AUDIT_ROWS // SANDBOXES])
         await database.execute("ANALYZE audit_inbox")
         await until("the events are chained", is_chained, CHAINING_PATIENCE, every=1)
