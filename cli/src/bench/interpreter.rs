@@ -25,7 +25,7 @@ pub async fn run(stack: &Stack, scale: Scale) -> Result<Vec<Row>> {
     stack.client.send(Request::post("/v1/templates").json(&json!({"name": TEMPLATE, "built_in": true}))?).await?;
     wait_until("the interpreter's template", BUILD_DEADLINE, async || {
         let template = stack.client.template(TEMPLATE).await?;
-        match template.failure {
+        match template.failure_detail {
             Some(failure) => bail!("the interpreter's template failed at {failure}"),
             None => Ok(template.state == TemplateState::Ready),
         }
