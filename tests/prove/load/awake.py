@@ -45,8 +45,9 @@ async def _fill(stack: Stack, report: Report, platform: str, most: int, step: in
     while len(sandboxes) < most and not (refused or saturated):
         for _ in range(min(step, most - len(sandboxes))):
             reply = await stack.api.send("POST", "/v1/sandboxes", {"ttl_seconds": 7200})
-            if platform == "kvm" and not sandboxes and reply.status == 502:
-                report.note(f"not run: this machine's KVM starts no sandbox: {reply.json['detail'][:300]}")
+            if platform == "kvm" and not sandboxes and reply.status in (202, 502):
+                cause = reply.json.get("detail", "the first had not started after a minute")
+                report.note(f"not run: this machine's KVM starts no sandbox: {cause[:300]}")
                 return
             if refused := reply.status == 429:
                 break
