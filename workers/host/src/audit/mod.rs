@@ -91,6 +91,8 @@ pub(crate) struct Audit {
     state: Mutex<State>,
     limit_bytes: u64,
     appended: Notify,
+    /// Somebody waits for `drained`.
+    awaited: Notify,
     drained: Notify,
 }
 
@@ -106,7 +108,7 @@ impl Audit {
         files::make_private_dir(dir)?;
         let (spool, execs) = (Spool::open(dir)?, OpenExecs::open(dir)?);
         let state = Mutex::new(State { spool, execs, repeats: Repeats::default(), warned_at: None });
-        Ok(Self { state, limit_bytes, appended: Notify::new(), drained: Notify::new() })
+        Ok(Self { state, limit_bytes, appended: Notify::new(), awaited: Notify::new(), drained: Notify::new() })
     }
 
     /// The caller must not go on with the action if this fails.
@@ -254,6 +256,7 @@ impl Audit {
                 }
                 if state.spool.due().is_some() {
                     self.appended.notify_one();
+                    self.awaited.notify_one();
                 }
             }
             drained.await;

@@ -11,7 +11,7 @@ use super::{Audit, Spooled, lines, spool::Segment};
 use crate::files::{During, FileError, blocking, if_present};
 
 /// An event waits this long for others to share its message, and for its own call to finish.
-const LINGER: Duration = Duration::from_millis(15);
+const LINGER: Duration = Duration::from_millis(100);
 const DEADLINE: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -34,7 +34,7 @@ impl Audit {
             let Some(segment) = due else {
                 self.drained.notify_waiters();
                 self.appended.notified().await;
-                sleep(LINGER).await;
+                self.linger().await;
                 continue;
             };
             let is_backlog = self.state.lock().spool.unsent_bytes() > segment.end - segment.sent;
@@ -42,7 +42,9 @@ impl Audit {
                 Ok(()) if is_backlog => failing = false,
                 Ok(()) => {
                     failing = false;
-                    sleep(LINGER).await;
+                    if self.state.lock().spool.due().is_some() {
+                        self.linger().await;
+                    }
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
@@ -52,6 +54,10 @@ impl Audit {
                 }
             }
         }
+    }
+
+    async fn linger(&self) {
+        let _ = timeout(LINGER, self.awaited.notified()).await;
     }
 
     async fn send(&self, server: &mut AuditClient<Channel>, segment: Segment) -> Result<(), ShipError> {
