@@ -137,6 +137,8 @@ fn for_shell(words: &[Vec<u8>]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use rand::{Rng, SeedableRng, rngs::StdRng};
+
     use super::*;
 
     fn read(line: &str) -> Result<String, String> {
@@ -162,5 +164,70 @@ mod tests {
         assert!(read("-b sleep").unwrap_err().starts_with("-b is not supported"));
         assert_eq!(read("-u"), Err("-u needs a value".to_owned()));
         assert_eq!(read(""), Err(USAGE.to_owned()));
+    }
+
+    fn rounds() -> usize {
+        std::env::var("PINFOLD_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap())
+    }
+
+    /// Up to five words, made of pieces of options, of shell syntax and of broken UTF-8.
+    fn random_words(random: &mut StdRng) -> Vec<Vec<u8>> {
+        let pieces: &[u8] = b"|-|-|--|-u|--user|--shell|u|g|D|E|i|s|v|n|=|/|#|a| |\n|\"|'|\\|`|;|*|\xc3\xa9|\xff";
+        let pieces: Vec<&[u8]> = pieces.split(|byte| *byte == b'|').collect();
+        let mut words = vec![Vec::<u8>::new(); random.random_range(0..6_usize)];
+        for word in &mut words {
+            for _ in 0..random.random_range(1..4_usize) {
+                word.extend_from_slice(pieces[random.random_range(0..pieces.len())]);
+            }
+        }
+        words
+    }
+
+    fn parse_bytes(words: &[Vec<u8>]) -> Result<Request, String> {
+        parse(words.iter().cloned().map(OsString::from_vec).collect(), std::iter::empty(), "/here".as_ref())
+    }
+
+    #[test]
+    fn random_words_are_refused_or_their_last_ones_are_the_command() {
+        let (mut random, mut accepted) = (StdRng::seed_from_u64(1), false);
+        for _ in 0..rounds() {
+            let words = random_words(&mut random);
+            match parse_bytes(&words) {
+                Err(error) => assert!(error.ends_with(USAGE) || error.ends_with("needs a value"), "{error}"),
+                Ok(request) if request.argv.first().is_some_and(|program| program.as_slice() == SHELL.as_bytes()) => {}
+                Ok(request) => {
+                    assert!(request.env.iter().all(|variable| variable.contains(&b'=')), "{words:?}");
+                    accepted |= !request.argv.is_empty();
+                    assert!(words.ends_with(&[request.env, request.argv].concat()), "{words:?}");
+                }
+            }
+        }
+        assert!(accepted);
+    }
+
+    #[test]
+    fn every_spelling_names_the_user_and_no_argument_of_the_command_does() {
+        let mut random = StdRng::seed_from_u64(2);
+        let spellings = ["-u é", "-ué", "-nHu é", "-Su#é", "--user é", "--user=é", "-u root -p -u -u é --"];
+        for round in 0..rounds() {
+            let mut words: Vec<Vec<u8>> = spellings[round % spellings.len()].split(' ').map(Vec::from).collect();
+            let command = [vec![b"ls".to_vec()], random_words(&mut random)].concat();
+            words.extend_from_slice(&command);
+            let request = parse_bytes(&words).unwrap();
+            assert_eq!(request.user, "é", "{words:?}");
+            assert_eq!(request.argv, command);
+            assert_eq!(request.cwd, Some(b"/here".to_vec()));
+            assert!(request.env.is_empty(), "{words:?}");
+        }
+    }
+
+    #[test]
+    fn the_shell_reads_random_words_as_they_were_given() {
+        let mut random = StdRng::seed_from_u64(3);
+        let words: Vec<Vec<u8>> = (0..500).flat_map(|_| random_words(&mut random)).collect();
+        let script = for_shell(&[vec![b"printf".to_vec(), b"%s|".to_vec()], words.clone()].concat());
+        let mut shell = std::process::Command::new(SHELL);
+        let printed = shell.env_clear().arg("-c").arg(OsString::from_vec(script)).output().unwrap().stdout;
+        assert_eq!(printed, [words.join(&b'|'), vec![b'|']].concat());
     }
 }

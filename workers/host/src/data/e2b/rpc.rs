@@ -111,6 +111,8 @@ fn error_of(problem: &Problem) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use rand::{Rng, SeedableRng, rngs::StdRng};
+
     use super::*;
 
     async fn read(bytes: Vec<u8>) -> Result<Vec<Value>, Problem> {
@@ -126,5 +128,50 @@ mod tests {
         for bad in [whole[..whole.len() - 1].to_vec(), frame(1, &sent[0]).into(), vec![0, 255, 255, 255, 255]] {
             assert!(read(bad).await.unwrap_err().is(Code::MalformedRequest));
         }
+    }
+
+    /// The messages before the first fault, and whether there is one.
+    fn expected(mut bytes: &[u8]) -> (Vec<Value>, bool) {
+        let mut values = Vec::new();
+        while let [0, a, b, c, d, rest @ ..] = bytes {
+            let length = u32::from_be_bytes([*a, *b, *c, *d]) as usize;
+            let Some((text, rest)) = rest.split_at_checked(length) else { break };
+            let value: Result<Value, Problem> = parse_json(text);
+            let Ok(value) = value else { break };
+            values.push(value);
+            bytes = rest;
+        }
+        (values, !bytes.is_empty())
+    }
+
+    #[tokio::test]
+    async fn a_mutated_stream_gives_its_messages_up_to_the_first_fault_and_then_an_error() {
+        let rounds: usize = std::env::var("PINFOLD_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
+        let sent = [json!({"a": "é"}), json!({}), json!({"b": [1, 2]})];
+        let whole: Vec<u8> = sent.iter().flat_map(|message| frame(0, message)).collect();
+        let splices: [&[u8]; 8] = [&[], &[0], &[1], &[2], &[255], &[0; 5], b"7", b"\0\0\0\0\x02{}"];
+        let (mut random, mut accepted, mut refused) = (StdRng::seed_from_u64(1), false, false);
+        for _ in 0..rounds {
+            let mut bytes = whole.clone();
+            for _ in 0..random.random_range(0..3_usize) {
+                let start = random.random_range(0..=bytes.len());
+                let end = bytes.len().min(start + random.random_range(0..2_usize));
+                bytes = [&bytes[..start], splices[random.random_range(0..splices.len())], &bytes[end..]].concat();
+            }
+            let pieces: Vec<Result<Vec<u8>, Infallible>> =
+                bytes.chunks(random.random_range(1..40_usize)).map(|piece| Ok(piece.to_vec())).collect();
+            let mut stream = messages::<Value>(Body::from_stream(futures::stream::iter(pieces)));
+            let mut values = Vec::new();
+            let failed = loop {
+                match stream.next().await {
+                    Some(Ok(value)) => values.push(value),
+                    ended => break ended.is_some(),
+                }
+            };
+            assert_eq!((values, failed), expected(&bytes), "{bytes:?}");
+            accepted |= !failed;
+            refused |= failed;
+        }
+        assert!(accepted && refused);
     }
 }
