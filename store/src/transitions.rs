@@ -45,15 +45,14 @@ impl TenantTx<'_> {
 
 impl Store {
     pub async fn mark_launched(&self, sandbox: &SandboxRow) -> Result<()> {
-        // If this commit is lost, the launch is repeated. The snapshot's image is now the sandbox's own root.
+        // The snapshot's image is now the sandbox's own root.
         sqlx::query(
             "WITH cached AS (
                  INSERT INTO worker_templates SELECT worker_id, template FROM sandboxes WHERE id = $1 AND template <> 'base'
                  ON CONFLICT (worker_id, template) DO UPDATE SET used_at = now()
              ) UPDATE sandboxes SET launched_at = clock_timestamp(),
                  image = coalesce((SELECT image FROM snapshots WHERE id = restore_id), image)
-             WHERE id = $1 AND epoch = $2 AND launched_at IS NULL
-               AND set_config('synchronous_commit', 'off', true) IS NOT NULL",
+             WHERE id = $1 AND epoch = $2 AND launched_at IS NULL",
         )
         .bind(sandbox.id.as_str())
         .bind(sandbox.epoch.cast_signed())
@@ -65,8 +64,6 @@ impl Store {
     /// Records that this placement is bound, and its certificate if it is sealed. False if it has been given up
     /// instead, or if the sandbox's grants are newer than `sent`.
     pub async fn mark_running(&self, sandbox: &SandboxRow, sent: Option<Revisions>) -> Result<bool> {
-        // The create need not wait for the disk again: if this commit is lost, so is the later removal of the claim's
-        // outbox row, and the workflow then binds once more.
         let done = sqlx::query(
             "UPDATE sandboxes SET state = 'running', has_run = true, file_contents = NULL, restore_id = NULL,
                  started_at = coalesce(started_at, clock_timestamp()),
@@ -75,8 +72,7 @@ impl Store {
                  guest_certificate = coalesce(guest_certificate, $5)
              WHERE id = $1 AND epoch = $4 AND state IN ('starting', 'resuming', 'running')
                AND ($2::bigint IS NULL OR (grant_revision <= $2
-                    AND (SELECT grant_revision FROM teams WHERE teams.id = team_id) <= $3))
-               AND set_config('synchronous_commit', 'off', true) IS NOT NULL",
+                    AND (SELECT grant_revision FROM teams WHERE teams.id = team_id) <= $3))",
         )
         .bind(sandbox.id.as_str())
         .bind(sent.map(|sent| sent.sandbox.cast_signed()))

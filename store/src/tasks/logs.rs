@@ -69,7 +69,6 @@ impl Store {
         bytes: &[u8],
         mark: Option<&str>,
     ) -> Result<Option<LogState>> {
-        // An append that is lost takes its mark along, and the writer reads those bytes again.
         let row = sqlx::query(
             "WITH grown AS (
                  INSERT INTO logs (id, tenant_id, team_id, size, mark) VALUES ($1, $2, $3, length($6::bytea), $7)
@@ -79,8 +78,7 @@ impl Store {
              ), chunk AS (
                  INSERT INTO log_chunks (log_id, ends_at, bytes) SELECT id, size, $6 FROM grown WHERE length($6) > 0
              )
-             SELECT size, archived, mark, false AS closed, expired, set_config('synchronous_commit', 'off', true)
-             FROM grown",
+             SELECT size, archived, mark, false AS closed, expired FROM grown",
         )
         .bind(&log.id)
         .bind(log.tenant.as_str())
