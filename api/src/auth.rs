@@ -64,7 +64,7 @@ impl FromRequestParts<App> for Caller {
                 scope
             }
         };
-        app.rates.admit(&scope)?;
+        app.rates.admit(&scope).await?;
         Ok(Self::Team(scope.within_trace(traceparent(&parts.headers))))
     }
 }

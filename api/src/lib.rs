@@ -58,7 +58,7 @@ struct Services {
 pub struct Settings {
     pub preview_domain: Option<PreviewDomain>,
     pub oidc: Option<Oidc>,
-    /// For each key.
+    /// For each tenant.
     pub requests_per_second: NonZeroU32,
     pub readiness: Readiness,
     pub console: Console,

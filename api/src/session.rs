@@ -138,7 +138,7 @@ pub async fn caller(app: &App, parts: &mut Parts) -> ApiResult<Option<Caller>> {
     let found = app.store.session_teams(&session, team).await?.into_iter().next();
     let over = || Problem::new(Code::Unauthenticated, "the session has ended, or is not this team's; sign in again");
     let scope = found.ok_or_else(over)?.scope;
-    app.rates.admit(&scope)?;
+    app.rates.admit(&scope).await?;
     Ok(Some(Caller::Team(scope)))
 }
 

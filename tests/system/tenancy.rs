@@ -87,7 +87,7 @@ async fn quotas_hold_in_every_dimension_and_under_a_burst() {
 
 #[tokio::test]
 async fn a_tenant_s_keys_share_its_rate_and_its_stuck_requests_hold_up_no_other_tenant() {
-    let stack = Stack::with(&["--pool-size", "0", "--rate-limit", "20"]).await;
+    let stack = Stack::with(&["--pool-size", "0", "--rate-limit", "10"]).await;
     let other = stack.operator.post("/v1/tenants", json!({"name": "other"})).await.json(201);
     let other = stack.api.using(other["api_key"].as_str());
     let second = stack.api.post("/v1/api-keys", json!({})).await.json(201);
@@ -99,7 +99,7 @@ async fn a_tenant_s_keys_share_its_rate_and_its_stuck_requests_hold_up_no_other_
     let mut database = stack.database().await;
     sqlx::raw_sql("BEGIN; LOCK run_states").execute(&mut database).await.unwrap();
     // Neither key passes the burst alone, and those that are let in outnumber the server's connections.
-    let flood = keys.iter().flat_map(|api| (0..35).map(|_| api.clone()));
+    let flood = keys.iter().flat_map(|api| (0..18).map(|_| api.clone()));
     let mut flood: tokio::task::JoinSet<_> = flood.map(|api| async move { api.get("/v1/run-states").await }).collect();
     let refusal = flood.join_next().await.unwrap().unwrap().problem(429, "rate_limited");
     assert!(refusal["detail"].as_str().unwrap().contains("this tenant"), "{refusal}");

@@ -60,7 +60,7 @@ impl FromRequestParts<App> for Place {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> ApiResult<Self> {
         let Path(id): Path<VolumeId> = Path::from_request_parts(parts, app).await?;
         let scope = Pass::Volume(&id).admit(app, bearer(&parts.headers).ok()).await?;
-        app.rates.admit(&scope)?;
+        app.rates.admit(&scope).await?;
         let params = Params::from_request_parts(parts, app).await?;
         let given = params.text("path").ok_or_else(|| Invalid::new("path", "is required"))?;
         let path = given.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/");

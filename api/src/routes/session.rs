@@ -92,7 +92,7 @@ async fn sign_in(
         (Some(key), None) => {
             require_key(&app, key)?;
             let scope = authenticate(&app, key, None).await?;
-            app.rates.admit(&scope)?;
+            app.rates.admit(&scope).await?;
             app.store.add_sign_in(&session, false, &Proof::Team(scope), SESSION_LIFE).await?;
         }
         (None, Some(link)) => {

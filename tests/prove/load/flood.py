@@ -19,6 +19,7 @@ from .measure import scaled
 CONNECTIONS = 64
 ROUNDS = 200
 ROUND_SECONDS = 0.5
+LONGEST_SECONDS = 120
 LOW_RATE = 10
 FLOODERS_QUOTA = {"sandboxes": 4}
 
@@ -72,7 +73,8 @@ async def _time_calls(stack: Stack, sandbox: Json, rounds: int) -> dict[str, lis
     async def create() -> None:
         made.update((await api.send("POST", "/v1/sandboxes")).accepted().json)
 
-    for _ in range(rounds):
+    deadline = time.monotonic() + LONGEST_SECONDS
+    while len(seconds["get"]) < rounds and time.monotonic() < deadline:
         began = time.monotonic()
         seconds["get"].append(await timed(api.get(path)))
         seconds["relayed exec"].append(await timed(api.post(f"{path}/execs", **command)))

@@ -13,7 +13,7 @@ from .measure import scaled
 SANDBOXES = 100_000
 AUDIT_ROWS = 1_000_000
 CLAIMS = 100
-READS = 200
+READS = 1000
 PAGE = 10
 """Full in both databases, so that the replies are alike."""
 CHAINING_PATIENCE = 3600
@@ -123,9 +123,13 @@ async def _time_lists(stack: Stack, live: Json, count: int) -> dict[str, list[fl
         "events by kind": "/v1/audit?order=desc&kind=exec&",
     }
     await until("the pool is full", stack.pool_is_full)
-    seconds = {}
-    for name, query in lists.items():
-        if not (await stack.api.get(path := f"{query}limit={PAGE}"))["items"]:
+    paths = {f"list of {name}": f"{query}limit={PAGE}" for name, query in lists.items()}
+    for path in paths.values():
+        if not (await stack.api.get(path))["items"]:
             raise Broken(f"{path} lists nothing")
-        seconds[f"list of {name}"] = [await timed(stack.api.get(path)) for _ in range(count)]
+    # They take turns, so that a noisy moment falls on all of them.
+    seconds: dict[str, list[float]] = {name: [] for name in paths}
+    for _ in range(count):
+        for name, path in paths.items():
+            seconds[name].append(await timed(stack.api.get(path)))
     return seconds
