@@ -43,6 +43,8 @@ impl Audit {
                 Ok(()) => {
                     failing = false;
                     if self.state.lock().spool.due().is_some() {
+                        // Whoever still waits then asks again.
+                        self.drained.notify_waiters();
                         self.linger().await;
                     }
                 }

@@ -193,7 +193,10 @@ fn explain_checkpoint(error: RuntimeError) -> RuntimeError {
     let known = [
         ("deleted and invalidated", "a process holds a deleted file on a volume open; close it and try again"),
         ("no space left", "the worker's disk is full"),
-        ("nil pointer", "a process may have a socket of the host open, such as one below /.pinfold; close it"),
+        (
+            "nil pointer",
+            "a process may have a socket of the host open, such as one below /.pinfold; close it. If none has, the worker's disk may be full",
+        ),
     ];
     let plain = known.into_iter().find(|(sign, _)| message.contains(sign)).map(|(_, plain)| plain.to_owned());
     RuntimeError::Failed { status, message: plain.unwrap_or(message) }

@@ -55,8 +55,8 @@ pub enum LaunchError {
     Link(#[from] LinkError),
     #[error("the agent does not answer")]
     Agent(#[from] tonic::transport::Error),
-    #[error("the agent could not set up the sandbox's network")]
-    Network(#[source] tonic::Status),
+    #[error("the agent could not set up the sandbox's network: {}", .0.message())]
+    Network(tonic::Status),
 }
 
 impl Registry {
