@@ -32,7 +32,7 @@ use crate::{
 /// Each has a checkpoint on the disk until it is uploaded.
 const CONCURRENT_CAPTURES: usize = 4;
 /// Or two for each core, if that is more. More at once finish no sooner, and starve the worker itself.
-const CONCURRENT_RESTORES: usize = 10;
+const CONCURRENT_STARTS: usize = 10;
 const CONCURRENT_REFILLS: usize = 2;
 /// Each removal occupies a thread while the kernel takes the sandbox apart.
 const CONCURRENT_REMOVALS: usize = 16;
@@ -67,7 +67,7 @@ pub(crate) struct Shared {
     /// Goes up when a server should hear from the worker at once.
     pub revision: watch::Sender<u64>,
     pub(super) refills: Semaphore,
-    pub(super) restores: Semaphore,
+    pub(super) starts: Semaphore,
     pub(super) captures: Semaphore,
     pub(super) tasks: TaskTracker,
     pub(super) exiting: CancellationToken,
@@ -119,8 +119,8 @@ impl Registry {
             shelf,
             revision: watch::Sender::new(0),
             refills: Semaphore::new(CONCURRENT_REFILLS),
-            restores: Semaphore::new(
-                CONCURRENT_RESTORES.max(2 * std::thread::available_parallelism().map_or(1, usize::from)),
+            starts: Semaphore::new(
+                CONCURRENT_STARTS.max(2 * std::thread::available_parallelism().map_or(1, usize::from)),
             ),
             captures: Semaphore::new(CONCURRENT_CAPTURES),
             tasks: TaskTracker::new(),

@@ -64,11 +64,7 @@ impl Registry {
         let refill = launch.refill;
         let gathered = async {
             let checkpoint = self.gather(sandbox, &launch).await?;
-            let turn = match (refill, &checkpoint) {
-                (true, _) => Some(self.refills.acquire().await),
-                (false, Some(_)) => Some(self.restores.acquire().await),
-                (false, None) => None,
-            };
+            let turn = if refill { &self.refills } else { &self.starts }.acquire().await;
             // An earlier placement may still be being removed.
             drop(self.turn_of(&sandbox.id).await);
             Ok::<_, LaunchError>((checkpoint, turn))
