@@ -22,7 +22,9 @@ use crate::{
     HousekeepingWorkflow, PoolWorkflow, SandboxWorkflow, WORKFLOW_QUEUE,
     activities::{DatabaseSteps, WorkerSteps},
     features::{self, Cause, Parts},
-    fleet_queue, housekeeping, options, outbox, tasks,
+    fleet_queue, housekeeping, options, outbox,
+    renewal::Renewal,
+    tasks,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +76,8 @@ impl TemporalTls {
 pub struct EngineSettings {
     /// Of the records of what has ended.
     pub retention: Duration,
+    /// How many activities Temporal's workers run before they are replaced.
+    pub activities_per_renewal: u64,
     /// Kept up to date by the engine.
     pub temporal_is_up: Arc<AtomicBool>,
 }
@@ -118,7 +122,12 @@ impl Engine {
         let errands = tokio::spawn(shutdown.clone().run_until_cancelled_owned(errands));
         // Temporal's workers cannot move between threads, so they get one of their own.
         let runtime = Handle::current();
-        let workers = tokio::task::spawn_blocking(move || runtime.block_on(self.run_workers(shutdown)));
+        let workers = tokio::task::spawn_blocking(move || {
+            while !shutdown.is_cancelled() {
+                runtime.block_on(self.run_workers(shutdown.child_token()))?;
+            }
+            Ok::<_, Cause>(())
+        });
         let result = workers.await.unwrap_or_else(|panic| Err(panic.into()));
         errands.abort();
         result.map_err(EngineError::Worker)
@@ -128,9 +137,11 @@ impl Engine {
         Parts { store: self.store.clone(), fleet: self.fleet.clone(), client: self.client.clone() }
     }
 
-    async fn run_workers(self, shutdown: CancellationToken) -> Result<(), Cause> {
+    async fn run_workers(&self, shutdown: CancellationToken) -> Result<(), Cause> {
         let parts = self.parts();
         let Self { client, store, fleet, audit, settings } = self;
+        let renewal =
+            Renewal { activities_left: Arc::new(settings.activities_per_renewal.into()), stop: shutdown.clone() };
         let runtime = temporalio_sdk::Runtime::from_current_tokio(Default::default())?;
         let mut workflows = WorkerOptions::new(WORKFLOW_QUEUE)
             .register_workflow::<SandboxWorkflow>()?
@@ -139,7 +150,7 @@ impl Engine {
             .register_activities(DatabaseSteps {
                 store: store.clone(),
                 parts: parts.clone(),
-                audit,
+                audit: audit.clone(),
                 retention: settings.retention,
                 estimator: Box::new(ArrivalRate::default()),
             })
@@ -152,6 +163,7 @@ impl Engine {
 
         let serve = |mut options: WorkerOptions| {
             options.activity_inbound_interceptor(crate::traced::Traced(parts.store.clone()));
+            options.activity_inbound_interceptor(renewal.clone());
             let (worker, shutdown) = (Worker::new(&runtime, client.clone(), options), &shutdown);
             async move {
                 let mut worker = worker?;

@@ -17,6 +17,7 @@ pub mod images;
 mod options;
 mod outbox;
 mod pool;
+mod renewal;
 mod sandbox;
 pub mod snapshots;
 pub mod tasks;

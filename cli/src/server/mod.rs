@@ -81,7 +81,11 @@ impl Server {
 
         let readiness = Readiness { stopping: Arc::default(), temporal_is_up: Arc::new(true.into()) };
         let retention = Duration::from_secs(options.record_retention_days * 86_400);
-        let settings = EngineSettings { retention, temporal_is_up: readiness.temporal_is_up.clone() };
+        let settings = EngineSettings {
+            retention,
+            activities_per_renewal: options.activities_per_renewal,
+            temporal_is_up: readiness.temporal_is_up.clone(),
+        };
         let deadline = Instant::now() + TEMPORAL_PATIENCE;
         let engine = loop {
             match Engine::connect(temporal, store.clone(), fleet.clone(), audit.clone(), settings.clone()).await {

@@ -36,6 +36,10 @@ pub struct ControlOptions {
     #[arg(long, env = "PINFOLD_RECORD_RETENTION_DAYS", value_name = "N", default_value_t = 90)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=36_500))]
     pub(super) record_retention_days: u64,
+    /// Replace the workflow workers after this many activities, which frees the memory that they leak
+    #[arg(long, env = "PINFOLD_ACTIVITIES_PER_RENEWAL", value_name = "N", default_value_t = 250_000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(10..))]
+    pub(super) activities_per_renewal: u64,
     #[command(flatten)]
     pub(super) oidc: OidcOptions,
     /// Where snapshots, images, artifacts and audit checkpoints go: s3://, gs://, az:// or a folder [default for dev: in its data directory]

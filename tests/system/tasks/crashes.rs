@@ -125,3 +125,20 @@ async fn a_task_waits_through_a_pause_and_a_restart_of_everything() {
         assert_eq!(task.log().await, "==> Step 1\nup\nx\n");
     }
 }
+
+#[tokio::test]
+async fn a_step_runs_once_though_the_workflow_workers_are_renewed_in_it() {
+    let stack = Stack::with(&["--pool-size", "0", "--activities-per-renewal", "15"]).await;
+    let task = Task::of(&stack.api, &format!("echo x >>/tmp/once; echo up; {GATE}; cat /tmp/once")).await;
+    task.prints("up\n").await;
+    let renewals = || stack.process.log().matches("renewing the workflow workers").count();
+    let before = renewals();
+    while renewals() < before + 2 {
+        let brief = stack.api.post("/v1/sandboxes", json!({"ttl_seconds": 1})).await.json(201);
+        let path = format!("/v1/sandboxes/{}", brief["id"].as_str().unwrap());
+        until("its workflow has ended it", async || stack.api.get(&path).await.json(200)["state"] == "stopped").await;
+    }
+    task.open_gate().await;
+    task.ends("succeeded").await;
+    assert!(task.log().await.ends_with("up\nx\n"), "{}", task.log().await);
+}
