@@ -38,7 +38,7 @@ CHECKS = [
 
 async def check_all(stack: Stack, journal: Journal, report: Report) -> None:
     report.heading("Checks")
-    report.check("no work failed, except on a full disk", journal.failures)
+    report.check("no work failed, except on a full disk or without the object store", journal.failures)
     # A worker that starts has no snapshot cached, so restores come from the object store.
     await stack.worker.kill()
     await stack.worker.start()

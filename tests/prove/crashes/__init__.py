@@ -34,7 +34,7 @@ async def run(home: Path, report: Report, count: int, seed: int) -> None:
                 await workload.sign(bystander)
 
         report.note(f"acknowledged: {workload.journal.summary()}")
-        report.note(f"failed cleanly on a full disk: {len(workload.journal.excused)}")
+        report.note(f"failed cleanly on a full disk or without the object store: {len(workload.journal.excused)}")
         for failure in workload.journal.excused[:3]:
             report.note(f"- {failure}")
         if faults.direct_execs:

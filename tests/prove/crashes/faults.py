@@ -39,7 +39,7 @@ class Faults:
             "worker": lambda: self.crash(stack.worker),
             "Temporal": lambda: self.crash(stack.temporal),
             "Postgres": lambda: self.crash(stack.postgres),
-            "object store": lambda: self.crash(stack.objects),
+            "object store": self.crash_object_store,
             "full disk": self.fill_disk,
             "control plane": lambda: self.blackout(with_worker=False),
             "everything": lambda: self.blackout(with_worker=True),
@@ -57,6 +57,11 @@ class Faults:
         await asyncio.sleep(self.dice.uniform(*DOWN_SECONDS))
         await daemon.start()
 
+    async def crash_object_store(self) -> None:
+        self.workload.journal.object_store_back_at = math.inf
+        await self.crash(self.stack.objects)
+        self.workload.journal.object_store_back_at = time.monotonic()
+
     async def fill_disk(self) -> None:
         spans, began = self.workload.journal.full_disks, time.monotonic()
         spans.append((began, math.inf))
@@ -71,12 +76,14 @@ class Faults:
         """The worker, if it dies too, comes back first and has only its own disk to go by."""
         stack = self.stack
         services = (stack.postgres, stack.temporal, stack.objects)
+        self.workload.journal.object_store_back_at = math.inf
         await asyncio.gather(*(daemon.kill() for daemon in (stack.server, *services)))
         if with_worker:
             await self.crash(stack.worker)
         for _ in range(DIRECT_EXECS):
             await self.exec_directly()
         await start_all(*services)
+        self.workload.journal.object_store_back_at = time.monotonic()
         await stack.server.start()
 
     async def exec_directly(self) -> None:

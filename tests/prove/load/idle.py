@@ -15,7 +15,8 @@ SANDBOXES = 300
 
 async def run(home: Path, report: Report, scale: float) -> None:
     count = scaled(SANDBOXES, scale)
-    async with running(home, ["--pool-size", "0"]) as stack:
+    # By default, a worker's room depends on the machine's free disk.
+    async with running(home, ["--pool-size", "0"], ["--max-disk-mib", str(4096 * count)]) as stack:
         began = time.monotonic()
         sandboxes = await each(range(count), lambda n: stack.api.create(manifest={"env": {"N": str(n)}}), at_once=3)
         report.note(f"{count} sandboxes were claimed in {time.monotonic() - began:.1f} s")

@@ -32,13 +32,16 @@ class Workload:
 
     @contextlib.contextmanager
     def noting_failure(self) -> Iterator[None]:
-        """Work may fail with a clear answer while its worker's disk is full, and at no other time."""
+        """Work may fail with a clear answer while its worker's disk is full, and a save while the object store is down."""
         began = time.monotonic()
         try:
             yield
         except Broken as error:
             is_clear = not isinstance(error, Refused) or error.reply.status != 500
-            is_excused = is_clear and self.journal.disk_was_full(began)
+            lacked_store = (
+                "could not reach the object store" in str(error) and began < self.journal.object_store_back_at
+            )
+            is_excused = is_clear and (lacked_store or self.journal.disk_was_full(began))
             (self.journal.excused if is_excused else self.journal.failures).append(str(error))
 
     @contextlib.asynccontextmanager

@@ -48,8 +48,10 @@ class Journal:
     tasks: list[Task] = field(default_factory=list)
     webhooks: list[Json] = field(default_factory=list)
     full_disks: list[tuple[float, float]] = field(default_factory=list)
+    object_store_back_at: float = 0.0
+    """Infinite while it is down."""
     excused: list[str] = field(default_factory=list)
-    """Failures that a full disk accounts for."""
+    """Failures that a full disk or a missing object store accounts for."""
     failures: list[str] = field(default_factory=list)
     mix_ups: list[str] = field(default_factory=list)
     """Sandboxes that held something other than their client had put there."""
