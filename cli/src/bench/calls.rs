@@ -20,7 +20,7 @@ const CONTENT: &[u8] = &[b'x'; 1024];
 pub async fn run(stack: &Stack, scale: Scale) -> Result<Vec<Row>> {
     let sandbox = stack.client.data(&stack.quiet_sandbox().await?);
     Ok(vec![
-        shell_commands(&sandbox, "shell command, a plain program", "uname -s", scale).await?,
+        shell_commands(&sandbox, "shell command, a plain program", "sleep 0", scale).await?,
         shell_commands(&sandbox, "shell command that needs bash", "cd / && true", scale).await?,
         file_calls(&sandbox, scale).await?,
     ])
